@@ -1,0 +1,3 @@
+from spanner_sink.cli import main
+
+main()
