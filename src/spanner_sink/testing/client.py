@@ -6,15 +6,14 @@ import decimal
 import time
 import uuid
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 from typing import Any
 
 import grpc
 from google.api_core.datetime_helpers import DatetimeWithNanoseconds
-from google.longrunning import operations_pb2
 
 from spanner_sink.errors import ConfigurationError
-from spanner_sink.testing.protos import DATABASE_ADMIN, INSTANCE_ADMIN, SPANNER, TypeCode, pb
+from spanner_sink.testing.embedded.status import Refusal
+from spanner_sink.testing.protos import METHODS, TypeCode
 
 CHANNEL_OPTIONS = [
     ("grpc.max_receive_message_length", -1),
@@ -24,62 +23,76 @@ CHANNEL_OPTIONS = [
 ]
 
 
+Transport = Callable[[str, Any], Iterable[Any]]
+"""Takes a method's name and a request, and gives the replies."""
+
+
+def over(channel: grpc.Channel) -> Transport:
+    def send(name: str, request: Any) -> Iterable[Any]:
+        method = METHODS[name]
+        kind = channel.unary_stream if method.streams else channel.unary_unary
+        answer = kind(method.path, method.request.SerializeToString, method.reply.FromString)(
+            request
+        )
+        return answer if method.streams else [answer]
+
+    return send
+
+
 class Client:
-    def __init__(self, channel: grpc.Channel, database: str) -> None:
-        self.channel = channel
+    def __init__(self, transport: Transport, database: str) -> None:
         self.database = database
+        self._transport = transport
 
-    def call(self, method: str, request: Any, reply: Any, service: str = SPANNER) -> Any:
-        stub = self.channel.unary_unary(f"/{service}/{method}")
-        return reply.FromString(stub(request.SerializeToString()))
+    def call(self, method: str, **fields: Any) -> Any:
+        """The reply, or an iterator over the replies of a streaming method."""
+        replies = iter(self._transport(method, METHODS[method].request(**fields)))
+        return replies if METHODS[method].streams else next(replies)
 
-    def stream(self, method: str, request: Any, reply: Any) -> Iterable[Any]:
-        stub = self.channel.unary_stream(f"/{SPANNER}/{method}")
-        return map(reply.FromString, stub(request.SerializeToString()))
-
-    @cached_property
-    def session(self) -> str:
-        request = pb.CreateSessionRequest(database=self.database, session={"multiplexed": True})
-        return str(self.call("CreateSession", request, pb.Session).name)
+    def new_session(self, multiplexed: bool = True) -> str:
+        session = {"multiplexed": multiplexed}
+        return str(self.call("CreateSession", database=self.database, session=session).name)
 
     def create_database(self, postgresql: bool) -> None:
         _, project, _, instance, _, name = self.database.split("/")
         project = f"projects/{project}"
         settings = {"config": f"{project}/instanceConfigs/emulator-config", "node_count": 1}
-        request = pb.CreateInstanceRequest(parent=project, instance_id=instance, instance=settings)
-        self._administer(INSTANCE_ADMIN, "CreateInstance", request)
-        request = pb.CreateDatabaseRequest(
+        self._administer("CreateInstance", parent=project, instance_id=instance, instance=settings)
+        self._administer(
+            "CreateDatabase",
             parent=f"{project}/instances/{instance}",
-            create_statement=f'CREATE DATABASE "{name}"'.replace('"', '"' if postgresql else "`"),
+            create_statement="CREATE DATABASE " + (f'"{name}"' if postgresql else f"`{name}`"),
             database_dialect="POSTGRESQL" if postgresql else "GOOGLE_STANDARD_SQL",
         )
-        self._administer(DATABASE_ADMIN, "CreateDatabase", request)
 
-    def update_ddl(self, statements: Sequence[str]) -> None:
-        request = pb.UpdateDatabaseDdlRequest(database=self.database, statements=statements)
-        self._administer(DATABASE_ADMIN, "UpdateDatabaseDdl", request)
+    def update_ddl(self, statements: Sequence[str], proto_descriptors: bytes = b"") -> None:
+        self._administer(
+            "UpdateDatabaseDdl",
+            database=self.database,
+            statements=statements,
+            proto_descriptors=proto_descriptors,
+        )
 
     def query(self, sql: str) -> list[tuple[Any, ...]]:
-        request = pb.ExecuteSqlRequest(session=self.session, sql=sql)
-        return decode_rows(self.stream("ExecuteStreamingSql", request, pb.PartialResultSet))
+        return self._fetch("ExecuteStreamingSql", sql=sql)
 
     def read(self, table: str, columns: Sequence[str]) -> list[tuple[Any, ...]]:
-        request = pb.ReadRequest(
-            session=self.session, table=table, columns=columns, key_set={"all_": True}
-        )
-        return decode_rows(self.stream("StreamingRead", request, pb.PartialResultSet))
+        return self._fetch("StreamingRead", table=table, columns=columns, key_set={"all_": True})
 
-    def _administer(self, service: str, method: str, request: Any) -> None:
-        try:
-            operation = self.call(method, request, operations_pb2.Operation, service)
-            while not operation.done:
-                time.sleep(0.05)
-                poll = operations_pb2.GetOperationRequest(name=operation.name)
-                operation = self.call(
-                    "GetOperation", poll, operations_pb2.Operation, "google.longrunning.Operations"
-                )
-        except grpc.RpcError as error:
-            raise ConfigurationError(error.details()) from None
+    def _fetch(self, method: str, **fields: Any) -> list[tuple[Any, ...]]:
+        while True:
+            try:
+                return decode_rows(self.call(method, session=self.new_session(), **fields))
+            except Refusal as refusal:
+                # A fault may drop the session between the two calls.
+                if not str(refusal).startswith("Session not found"):
+                    raise
+
+    def _administer(self, method: str, **fields: Any) -> None:
+        operation = self.call(method, **fields)
+        while not operation.done:
+            time.sleep(0.05)
+            operation = self.call("GetOperation", name=operation.name)
         if operation.error.code:
             raise ConfigurationError(operation.error.message)
 
@@ -111,9 +124,8 @@ def _plain(value: Any) -> Any:
 
 
 def _merge(head: Any, tail: Any) -> Any:
-    if isinstance(head, list) and head and tail and isinstance(head[-1], str):
-        if isinstance(tail[0], str):
-            return [*head[:-1], head[-1] + tail[0], *tail[1:]]
+    if isinstance(head, list) and head and tail and type(head[-1]) is type(tail[0]) is str:
+        return [*head[:-1], head[-1] + tail[0], *tail[1:]]
     return head + tail
 
 
