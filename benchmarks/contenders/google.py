@@ -1,0 +1,69 @@
+"""google-cloud-spanner, which leaves batching and threads to its caller."""
+
+from base64 import b64encode
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from google.auth.credentials import AnonymousCredentials
+from google.cloud import spanner
+from google.cloud.spanner_v1 import _helpers
+
+from benchmarks.contenders import Target, Write
+
+# Unless it already knows its region, the client asks the metadata server, even with metrics off.
+_helpers._cloud_region = "global"
+
+_MAX_CELLS = 80_000
+_MAX_BYTES = 16 << 20
+
+
+def _batch(database: Any, *write: Any) -> None:
+    with database.batch() as batch:
+        batch.insert_or_update(*write)
+
+
+def _transaction(database: Any, *write: Any) -> None:
+    database.run_in_transaction(lambda transaction: transaction.insert_or_update(*write))
+
+
+def _group(database: Any, *write: Any) -> None:
+    with database.mutation_groups() as groups:
+        groups.group().insert_or_update(*write)
+        for _ in groups.batch_write():
+            pass
+
+
+_METHODS = {"batch": _batch, "transaction": _transaction, "group": _group}
+
+
+@contextmanager
+def commits(
+    target: Target, rows_per_commit: int = 500, threads: int = 1, method: str = "batch"
+) -> Iterator[Write]:
+    _, project, _, instance, _, name = target.database.split("/")
+    client = spanner.Client(
+        project,
+        credentials=AnonymousCredentials(),
+        client_options={"api_endpoint": target.endpoint},
+        disable_builtin_metrics=True,
+    )
+    database = client.instance(instance).database(name)
+
+    def send(table: str, columns: list[str], rows: list[tuple[Any, ...]]) -> None:
+        if any(isinstance(value, bytes) for value in rows[0]):
+            # The client sends bytes as they are, and Spanner expects base64.
+            rows = [[b64encode(v) if isinstance(v, bytes) else v for v in row] for row in rows]
+        _METHODS[method](database, table, columns, rows)
+
+    def run(parts: Any) -> None:
+        for table, columns, rows in parts:
+            text = sum(len(value) for value in rows[0] if isinstance(value, str | bytes))
+            size = min(rows_per_commit, _MAX_CELLS // len(columns), _MAX_BYTES // max(text, 1))
+            chunks = (rows[start : start + size] for start in range(0, len(rows), size))
+            list((pool.map if threads > 1 else map)(partial(send, table, columns), chunks))
+
+    with ThreadPoolExecutor(threads) as pool:
+        yield run

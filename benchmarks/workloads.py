@@ -1,0 +1,189 @@
+"""What is written: tables and their rows, the same for every contender.
+
+To add a workload, write a function from a row count to Arrow tables and list it in `WORKLOADS`.
+Its Spanner tables are derived from the Arrow schemas.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+Tables = dict[str, pa.Table]
+"""Rows by table name, parents first."""
+
+POISON = "refuse-this-row"
+"""The server refuses any commit that holds this text."""
+
+_TEXT = pa.string()
+_TYPES = {
+    pa.int64(): "INT64",
+    pa.float64(): "FLOAT64",
+    pa.float32(): "FLOAT32",
+    pa.bool_(): "BOOL",
+    _TEXT: "STRING(MAX)",
+    pa.binary(): "BYTES(MAX)",
+    pa.decimal128(38, 9): "NUMERIC",
+    pa.date32(): "DATE",
+    pa.timestamp("us", "UTC"): "TIMESTAMP",
+}
+
+
+@dataclass(frozen=True)
+class Workload:
+    description: str
+    generate: Callable[[int], Tables]
+    rows: int
+    """Its full size, chosen so that a run takes about a second."""
+    endings: Mapping[str, str] = field(default_factory=dict)
+    """By table, the DDL after the columns, if it is not just a key on `Id`."""
+    types: Mapping[str, str] = field(default_factory=dict)
+    """By column, a Spanner type that the Arrow type does not imply."""
+    repeats_keys: bool = False
+    poisoned: bool = False
+    exists: bool = False
+    """Whether the server already has every row."""
+
+    def ddl(self) -> Iterator[str]:
+        for name, table in self.generate(10).items():
+            columns = ", ".join(
+                f"{column.name} {self.types.get(column.name) or _spanner_type(column.type)}"
+                for column in table.schema
+            )
+            yield f"CREATE TABLE {name} ({columns}{self.endings.get(name, ') PRIMARY KEY (Id)')}"
+
+    def refusals(self, rows: int) -> int:
+        return rows if self.exists else rows // 1000 if self.poisoned else 0
+
+
+def _spanner_type(arrow: pa.DataType) -> str:
+    return f"ARRAY<{_TYPES[arrow.value_type]}>" if pa.types.is_list(arrow) else _TYPES[arrow]
+
+
+def _rng() -> np.random.Generator:
+    return np.random.default_rng(0)
+
+
+def _letters(rng: np.random.Generator, rows: int, low: int, high: int) -> pa.Array:
+    offsets = np.append(0, rng.integers(low, high + 1, rows).cumsum()).astype(np.int32)
+    letters = rng.integers(ord("a"), ord("z") + 1, offsets[-1], np.uint8)
+    return pa.StringArray.from_buffers(rows, pa.py_buffer(offsets), pa.py_buffer(letters))
+
+
+def _join(*parts: Any) -> pa.Array:
+    texts = (part if isinstance(part, str) else pa.array(part).cast(_TEXT) for part in parts)
+    return pc.binary_join_element_wise(*texts, "")
+
+
+def _orders(ids: np.ndarray) -> pa.Table:
+    rng, rows = _rng(), len(ids)
+    total = _join(rng.integers(0, 100_000, rows), ".", rng.integers(10, 100, rows))
+    micros = 1_700_000_000_000_000 + rng.integers(0, 10**14, rows)
+    return pa.table(
+        {
+            "Id": ids,
+            "CustomerId": rng.integers(0, 10**9, rows),
+            "Name": _letters(rng, rows, 8, 24),
+            "Note": _letters(rng, rows, 20, 60),
+            "Score": rng.random(rows),
+            "Paid": rng.random(rows) < 0.5,
+            "Total": total.cast(pa.decimal128(38, 9)),
+            "PlacedAt": pa.array(micros, pa.timestamp("us", "UTC")),
+        }
+    )
+
+
+def sequential(rows: int) -> Tables:
+    return {"Orders": _orders(np.arange(rows))}
+
+
+def random_keys(rows: int) -> Tables:
+    return {"Orders": _orders(_rng().integers(0, 2**63 - 1, rows))}
+
+
+def zipf(rows: int) -> Tables:
+    keys = 1_000_000
+    weights = np.arange(1, keys + 1) ** -0.99
+    rng = _rng()
+    return {"Orders": _orders(rng.choice(rng.permutation(keys), rows, p=weights / weights.sum()))}
+
+
+def wide(rows: int) -> Tables:
+    kinds = _orders(np.arange(rows)).columns
+    return {"Wide": pa.table({"Id": kinds[0]} | {f"C{i}": kinds[1 + i % 7] for i in range(99)})}
+
+
+def large(rows: int) -> Tables:
+    rng = _rng()
+    body, blob = (_letters(rng, rows, 10_000, 10_000) for _ in range(2))
+    return {"Large": pa.table({"Id": np.arange(rows), "Body": body, "Data": blob.cast("binary")})}
+
+
+def nested(rows: int) -> Tables:
+    rng = _rng()
+
+    def lists(longest: int, values: Callable[[int], Any]) -> pa.Array:
+        offsets = np.append(0, rng.integers(0, longest + 1, rows).cumsum())
+        return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), values(offsets[-1]))
+
+    name, count = _letters(rng, rows, 8, 24), rng.integers(0, 1000, rows)
+    columns = {
+        "Id": np.arange(rows),
+        "Counts": lists(10, lambda n: rng.integers(0, 10**6, n)),
+        "Tags": lists(6, lambda n: _letters(rng, n, 4, 12)),
+        "Readings": lists(16, rng.random),
+        "Doc": _join('{"name":"', name, '","size":{"count":', count, ',"unit":"kg"},"ok":true}'),
+    }
+    return {"Nested": pa.table(columns)}
+
+
+def _family(parent: str, child: str) -> Callable[[int], Tables]:
+    def generate(rows: int) -> Tables:
+        parents = max(1, rows // 5)
+        lines = np.arange(rows - parents)
+        children = _orders(lines * parents // max(1, len(lines)))
+        return {
+            parent: _orders(np.arange(parents)),
+            child: children.set_column(1, "LineId", pa.array(lines)),
+        }
+
+    return generate
+
+
+def poisoned(rows: int) -> Tables:
+    table = _orders(np.arange(rows))
+    bad = np.zeros(rows, bool)
+    bad[_rng().choice(rows, rows // 1000, replace=False)] = True
+    return {"Orders": table.set_column(3, "Note", pc.if_else(bad, POISON, table["Note"]))}
+
+
+WORKLOADS = {
+    "sequential": Workload("8 columns, sequential keys", sequential, 1_000_000),
+    "random": Workload("8 columns, random keys", random_keys, 250_000),
+    "zipf": Workload("8 columns, Zipf keys", zipf, 200_000, repeats_keys=True),
+    "wide": Workload("100 columns", wide, 20_000),
+    "large": Workload("10 KB strings and bytes", large, 8_000),
+    "nested": Workload("Arrays and JSON", nested, 150_000, types={"Doc": "JSON"}),
+    "interleaved": Workload(
+        "Parents with interleaved children",
+        _family("Carts", "CartLines"),
+        250_000,
+        {"CartLines": ") PRIMARY KEY (Id, LineId), INTERLEAVE IN PARENT Carts ON DELETE CASCADE"},
+    ),
+    "foreign-key": Workload(
+        "Parents with children by foreign key",
+        _family("Bills", "BillLines"),
+        250_000,
+        {"BillLines": ", FOREIGN KEY (Id) REFERENCES Bills (Id)) PRIMARY KEY (LineId)"},
+    ),
+    "refused": Workload("1 row in 1,000 refused by the server", poisoned, 100_000, poisoned=True),
+    "existing": Workload("Inserts that all exist", sequential, 100_000, exists=True),
+}
+
+
+def ddl() -> str:
+    """One database for every workload. Several share a table."""
+    return ";\n".join(dict.fromkeys(line for each in WORKLOADS.values() for line in each.ddl()))
