@@ -1,6 +1,6 @@
 """Tables and the ties between them, as far as a writer needs to know."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
@@ -57,6 +57,7 @@ class Table:
     parent_required: bool = False
     indexes: tuple[Index, ...] = ()
     foreign_keys: tuple[ForeignKey, ...] = ()
+    has_checks: bool = False
 
     @cached_property
     def _names(self) -> "_Names[Column]":
@@ -90,14 +91,23 @@ class _Names(Generic[_Named]):
 
 
 class Schema:
+    """One reading of the catalog. It hashes by identity, so it is cheap as a cache key."""
+
     def __init__(self, tables: Iterable[Table]) -> None:
         self._names = _Names(tables)
+        self._children: dict[str, list[Table]] = {}
+        self._references: dict[str, list[ForeignKey]] = {}
+        for table in self:
+            if table.parent:
+                self._children.setdefault(table.parent, []).append(table)
+            for key in table.foreign_keys:
+                self._references.setdefault(key.parent, []).append(key)
 
     def __iter__(self) -> Iterator[Table]:
         return iter(self._names.items.values())
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Schema) and self._names.items == other._names.items
+    def same_as(self, other: "Schema") -> bool:
+        return self._names.items == other._names.items
 
     def find(self, name: str) -> Table | None:
         return self._names.find(name)
@@ -109,3 +119,11 @@ class Schema:
         """The table and those it is interleaved in, outermost first."""
         parent = self.find(table.parent) if table.parent else None
         return [*self.lineage(parent), table] if parent else [table]
+
+    def children(self, table: Table) -> Sequence[Table]:
+        """The tables interleaved directly in this one."""
+        return self._children.get(table.name, ())
+
+    def references(self, table: Table) -> Sequence[ForeignKey]:
+        """The foreign keys that point at this table."""
+        return self._references.get(table.name, ())

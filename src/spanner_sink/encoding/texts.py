@@ -1,0 +1,102 @@
+"""STRING, BYTES, UUID, JSON and BOOL columns."""
+
+import binascii
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spanner_sink.encoding import arrays, wire
+from spanner_sink.encoding.checks import BadValue, Reject, WrongType, each, matches
+
+MAX_CHARACTERS = 2_621_440
+MAX_BYTES = 10 << 20
+
+_PADDING = arrays.binary([b"", b"\0", b"\0\0"])
+_UUID_DIGITS = np.delete(np.arange(36), [8, 13, 18, 23])
+_dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+
+def to_string(values: pa.Array, reject: Reject, limit: int | None) -> pa.Array:
+    if not pa.types.is_string(values.type):
+        raise WrongType
+    limit = limit or MAX_CHARACTERS
+    if arrays.lengths(values).max(initial=0) > limit:
+        characters = arrays.raw(pc.utf8_length(values), np.int32)
+        reject(arrays.where(values, characters > limit), f"longer than {limit:,} characters")
+    return values
+
+
+def to_base64(values: pa.Array, reject: Reject, limit: int | None) -> pa.Array:
+    """With each value padded to a multiple of three bytes, one pass encodes the whole column."""
+    if not pa.types.is_binary(values.type):
+        raise WrongType
+    limit = limit or MAX_BYTES
+    absent = arrays.nulls(values)
+    sizes = arrays.lengths(values) if absent is None else arrays.lengths(values) * ~absent
+    reject((sizes > limit).nonzero()[0], f"longer than {limit:,} bytes")
+    padding = -sizes % 3
+    padded = wire.Pieces([values, arrays.take(_PADDING, padding)], sizes + padding).join()
+    text = np.frombuffer(binascii.b2a_base64(arrays.content(padded).data), np.uint8).copy()
+    ends = arrays.offsets(padded) // 3 * 4
+    text[ends[1:][padding > 0] - 1] = text[ends[1:][padding > 1] - 2] = ord("=")
+    return arrays.from_bytes(ends, text, absent).view(pa.string())
+
+
+def to_uuid(values: pa.Array, reject: Reject) -> pa.Array:
+    if pa.types.is_string(values.type):
+        text = pc.ascii_lower(values)
+        valid = matches(text, "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+        reject(arrays.where(text, ~valid), "not a UUID of the form 8-4-4-4-12")
+        return text
+    if not pa.types.is_binary(values.type):
+        raise WrongType
+    valid = (arrays.lengths(values) == 16) & arrays.true(values.is_valid())
+    reject(arrays.where(values, ~valid), "not the 16 bytes of a UUID")
+    digits = binascii.hexlify(arrays.content(values.filter(arrays.from_numpy(valid))).data)
+    matrix = np.full((len(values), 36), ord("-"), np.uint8)
+    matrix[np.ix_(valid, _UUID_DIGITS)] = np.frombuffer(digits, np.uint8).reshape(-1, 32)
+    return arrays.from_matrix(matrix, ~valid).view(pa.string())
+
+
+def json_text(value: Any) -> str:
+    # Google's JsonObject is a dict even when it stands for an array, a scalar or null.
+    if hasattr(value, "serialize"):
+        value = json.loads(value.serialize() or "null")
+    try:
+        return _dumps(value)
+    except (TypeError, ValueError, RecursionError):
+        raise BadValue("a document that JSON cannot hold (NaN, a cycle or an odd type)") from None
+
+
+def to_json(values: pa.Array, reject: Reject) -> pa.Array:
+    """Text is taken to be JSON already, and Spanner parses it; anything else is a document."""
+    if pa.types.is_string(values.type):
+        return values
+    documents = [document(value, values.type) for value in values.to_pylist()]
+    return pa.array(each(documents, json_text, reject), pa.string())
+
+
+def document(value: Any, kind: pa.DataType) -> Any:
+    """The value with its maps, which Arrow gives as lists of pairs, made objects."""
+    if value is None or not pa.types.is_nested(kind):
+        return value
+    if pa.types.is_map(kind):
+        return {key: document(item, kind.item_type) for key, item in value}
+    if pa.types.is_struct(kind):
+        return {part.name: document(value[part.name], part.type) for part in kind}
+    return [document(item, kind.value_type) for item in value] if kind.num_fields == 1 else value
+
+
+def to_bool(values: pa.Array, reject: Reject) -> pa.Array:
+    if pa.types.is_boolean(values.type):
+        return values
+    if not pa.types.is_string(values.type):
+        raise WrongType
+    text = pc.ascii_lower(values).view(pa.binary())
+    truth = pc.equal(text, arrays.constant(b"true"))
+    known = arrays.true(truth) | arrays.true(pc.equal(text, arrays.constant(b"false")))
+    reject(arrays.where(values, ~known), "neither true nor false")
+    return truth

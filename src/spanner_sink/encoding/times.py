@@ -1,0 +1,180 @@
+"""DATE and TIMESTAMP columns: years 1 to 9999, to the nanosecond. No zone means UTC."""
+
+import re
+from datetime import UTC, date, datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spanner_sink.encoding import arrays
+from spanner_sink.encoding.arrays import Vector
+from spanner_sink.encoding.checks import BadValue, Reject, WrongType, bisect, each
+from spanner_sink.mutation import COMMIT_TIMESTAMP
+
+_FIRST_DAY, _LAST_DAY = -719_162, 2_932_896
+_DAY = 86_400
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_OUT_OF_RANGE = "outside the years 1 to 9999"
+_NOT_A_TIMESTAMP = "not a timestamp of the form 2024-12-31T23:59:59Z"
+_NOT_A_DATE = "not a date of the form 2024-12-31"
+
+# Always nine decimals, so that equal instants are equal bytes.
+_TEMPLATE = np.frombuffer(b"0000-00-00T00:00:00.000000000Z", np.uint8)
+_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_TIMESTAMP = re.compile(
+    rf"({_DATE})(?:[Tt ]([0-9]{{2}}(?::[0-9]{{2}}){{0,2}})(?:(?<=:..:..)\.([0-9]+))?"
+    r"([Zz]|[+-][0-9]{2}(?::?[0-5][0-9])?)?)?"
+)
+_HAS_ZONE = re.compile(r".{13,}(Z|[+-][0-9:]+)").fullmatch
+_SENTINEL = arrays.constant(COMMIT_TIMESTAMP.encode())
+
+
+def _in_range(values: pa.Array, ticks: Vector, per_day: int, reject: Reject) -> Vector:
+    """The ticks, with zero in place of nulls and of those out of range."""
+    low, high = _FIRST_DAY * per_day, (_LAST_DAY + 1) * per_day - 1
+    if len(ticks) and (int(ticks.min()) < low or int(ticks.max()) > high):
+        outside = (ticks < low) | (ticks > high)
+        reject(arrays.where(values, outside), _OUT_OF_RANGE)
+        return np.where(outside, 0, ticks)
+    return ticks
+
+
+def to_date(values: pa.Array, reject: Reject) -> pa.Array:
+    kind = values.type
+    if pa.types.is_string(kind):
+        return bisect(values, lambda text, r: to_date(text.cast(pa.date32()), r), _dates, reject)
+    if pa.types.is_date32(kind):
+        days = arrays.raw(values, np.int32)
+    elif pa.types.is_date64(kind) or (pa.types.is_timestamp(kind) and kind.tz is None):
+        per_day = _DAY * _PER_SECOND[getattr(kind, "unit", "ms")]
+        days, rest = np.divmod(arrays.raw(values, np.int64), per_day)
+        reject(arrays.where(values, rest != 0), "has a time of day, which a DATE would drop")
+    else:
+        raise WrongType
+    days = _in_range(values, days, 1, reject).astype(np.int32)
+    return arrays.from_numpy(days, arrays.nulls(values)).view(pa.date32()).cast(pa.string())
+
+
+def _dates(text: pa.Array, reject: Reject) -> pa.Array:
+    def check(one: str) -> str:
+        try:
+            if re.fullmatch(_DATE, one):
+                return date.fromisoformat(one).isoformat()
+        except ValueError:
+            pass
+        raise BadValue(_NOT_A_DATE)
+
+    return pa.array(each(text.to_pylist(), check, reject), pa.string())
+
+
+def to_timestamp(values: pa.Array, reject: Reject) -> pa.Array:
+    kind = values.type
+    if pa.types.is_string(kind):
+        placeholder = pc.equal(values.view(pa.binary()), _SENTINEL)
+        if not placeholder.true_count:
+            return bisect(values, _parse_all, _parse_each, reject)
+        others = pc.if_else(placeholder, pa.nulls(len(values), kind), values)
+        return pc.if_else(placeholder, values, to_timestamp(others, reject))
+    if pa.types.is_date(kind):
+        return to_timestamp(to_date(values, reject), reject)
+    if not pa.types.is_timestamp(kind):
+        raise WrongType
+    ticks = arrays.raw(values, np.int64)
+    if kind.unit != "ns":  # Nanoseconds in 64 bits span only the years 1677 to 2262.
+        ticks = _in_range(values, ticks, _DAY * _PER_SECOND[kind.unit], reject)
+    return _format(ticks, _PER_SECOND[kind.unit], arrays.nulls(values))
+
+
+def _digit_table(width: int) -> Vector:
+    """For each number below 10**width, its digits as one integer's bytes."""
+    digits = np.arange(10**width)[:, None] // 10 ** np.arange(width)[::-1] % 10 + ord("0")
+    table: Vector = digits.astype(np.uint8).view(f"V{width}").ravel()
+    return table
+
+
+_TWO, _FOUR = _digit_table(2).view("<u2"), _digit_table(4).view("<u4")
+_FIELDS = np.dtype(
+    {
+        "names": ["date", "hour", "minute", "second", "tenth", "high", "low"],
+        "formats": ["V10", "<u2", "<u2", "<u2", "u1", "<u4", "<u4"],
+        "offsets": [0, 11, 14, 17, 20, 21, 25],
+        "itemsize": len(_TEMPLATE),
+    }
+)
+
+
+def _format(ticks: Vector, per_second: int, absent: Vector | None) -> pa.Array:
+    seconds = ticks // per_second
+    nanos = ((ticks - seconds * per_second) * (10**9 // per_second)).astype(np.int32)
+    days = seconds // _DAY
+    clock = (seconds - days * _DAY).astype(np.int32)
+    matrix = np.empty((len(ticks), len(_TEMPLATE)), np.uint8)
+    matrix[:] = _TEMPLATE
+    out = matrix.view(_FIELDS).ravel()
+    dates = arrays.from_numpy(days.astype(np.int32)).view(pa.date32()).cast(pa.string())
+    out["date"] = arrays.content(dates).view("V10")
+    hours, minutes = clock // 3600, clock // 60
+    out["hour"] = _TWO.take(hours)
+    out["minute"] = _TWO.take(minutes - hours * 60)
+    out["second"] = _TWO.take(clock - minutes * 60)
+    tenths, high = nanos // 10**8, nanos // 10**4
+    out["tenth"] = tenths + ord("0")
+    out["high"] = _FOUR.take(high - tenths * 10**4)
+    out["low"] = _FOUR.take(nanos - high * 10**4)
+    return arrays.from_matrix(matrix, absent).view(pa.string())
+
+
+def _parse_all(text: pa.Array, reject: Reject) -> pa.Array:
+    """Arrow's parser, which wants a zone on all values or on none."""
+    present = text.drop_null() if text.null_count else text
+    if not len(present):
+        return text
+    zone = "UTC" if _HAS_ZONE(present[0].as_py()[:64]) else None
+    try:
+        return to_timestamp(text.cast(pa.timestamp("us", zone)), reject)
+    except pa.ArrowInvalid:
+        # Outside these years the parser would wrap around and not say so.
+        years = pc.min_max(text)
+        if years["min"].as_py() < "1679" or years["max"].as_py() > "2261":
+            raise
+        return to_timestamp(text.cast(pa.timestamp("ns", zone)), reject)
+
+
+def _parse_each(text: pa.Array, reject: Reject) -> pa.Array:
+    return pa.array(each(text.to_pylist(), _parse_one, reject), pa.string())
+
+
+def _parse_one(text: str) -> str:
+    match = _TIMESTAMP.fullmatch(text)
+    if not match:
+        raise BadValue(_NOT_A_TIMESTAMP)
+    day, clock, fraction, zone = match.groups("")
+    if len(fraction.rstrip("0")) > 9:
+        raise BadValue("finer than a nanosecond")
+    try:
+        moment = datetime.fromisoformat(f"{day}T{clock or '00'}{zone.upper() or 'Z'}")
+        return f"{moment.astimezone(UTC).isoformat()[:19]}.{fraction[:9]:0<9}Z"
+    except ValueError:
+        raise BadValue(_NOT_A_TIMESTAMP) from None
+    except OverflowError:
+        raise BadValue(_OUT_OF_RANGE) from None
+
+
+def nanosecond_text(moment: datetime, nanos: int) -> str:
+    """RFC 3339 text for a moment whose fraction of a second is `nanos`."""
+    text = datetime.isoformat(moment, timespec="seconds")
+    return f"{text[:19]}.{nanos:09}{text[19:]}"
+
+
+def to_python(scalar: pa.Scalar) -> date | str:
+    """An Arrow date or timestamp as Python's own type, or as text where that cannot hold it."""
+    kind = scalar.type
+    unit = getattr(kind, "unit", "D" if pa.types.is_date32(kind) else "ms")
+    moment = np.datetime64(scalar.value, unit)  # type: ignore[call-overload]
+    whole = unit == "ns" and scalar.value % 1000 == 0
+    value = (moment.astype("datetime64[us]") if whole else moment).item()
+    zoned = getattr(kind, "tz", None) is not None
+    if isinstance(value, datetime) and zoned:
+        return value.replace(tzinfo=UTC)
+    return value if isinstance(value, date) else f"{moment}{'Z' * zoned}"

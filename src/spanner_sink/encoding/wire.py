@@ -1,0 +1,153 @@
+"""Protobuf bytes for a whole column at once.
+
+A row on the wire is a ListValue, and each cell a length-delimited Value inside it. Every part of
+that is either the value's own bytes or a prefix that depends only on their length, so a column
+is a few `Pieces`: prefixes taken from a table, and the values. One join makes all the rows.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spanner_sink.encoding import arrays
+from spanner_sink.encoding.arrays import Vector
+
+# Field numbers of google.protobuf.Value.
+_STRING, _LIST = 3, 6
+NULL_CELL = b"\x0a\x02\x08\x00"
+_NUMBER_PREFIX = b"\x0a\x09\x11"
+_BOOL_CELLS = arrays.binary([b"\x0a\x02\x20\x00", b"\x0a\x02\x20\x01", NULL_CELL])
+
+_TABLE_SIZE = 512  # Prefixes of longer values are made as needed; their bytes cost far more.
+_EMPTY = arrays.constant(b"")
+_JOIN = pc.JoinOptions("replace", "")
+
+
+def varint(number: int) -> bytes:
+    out = bytearray()
+    while number > 0x7F:
+        out.append(number & 0x7F | 0x80)
+        number >>= 7
+    out.append(number)
+    return bytes(out)
+
+
+def prefix(number: int, length: int) -> bytes:
+    """The tag and length that start a length-delimited field."""
+    return varint(number << 3 | 2) + varint(length)
+
+
+def field(number: int, payload: bytes) -> bytes:
+    return prefix(number, len(payload)) + payload
+
+
+def _cell_prefix(number: int, length: int) -> bytes:
+    inner = prefix(number, length)
+    return prefix(1, len(inner) + length) + inner
+
+
+def text_cell(text: bytes) -> bytes:
+    return _cell_prefix(_STRING, len(text)) + text
+
+
+class Pieces(NamedTuple):
+    """Row i's bytes are element i of each part in turn, a null being nothing."""
+
+    parts: list[pa.Array]
+    sizes: Vector
+
+    def join(self) -> pa.Array:
+        if len(self.parts) == 1:
+            return self.parts[0]
+        return pc.call_function("binary_join_element_wise", [*self.parts, _EMPTY], _JOIN)
+
+
+def chain(columns: Sequence[Pieces], count: int) -> Pieces:
+    sizes = np.zeros(count, np.int64)
+    for column in columns:
+        sizes += column.sizes
+    return Pieces([part for column in columns for part in column.parts], sizes)
+
+
+def wrap(number: int, body: Pieces) -> Pieces:
+    """Each row of the body as a field of the message around it."""
+    prefixes, sizes = _prefixes(prefix, number, body.sizes)
+    return Pieces([prefixes, *body.parts], sizes + body.sizes)
+
+
+def cells(values: pa.Array) -> Pieces:
+    """The cells of a column in normal form: bool, int64, float64 or text."""
+    if values.type == pa.float64():
+        return _number_cells(values)
+    if values.type == pa.bool_():
+        index = arrays.true(values).view(np.uint8)
+        if values.null_count:
+            index = np.where(arrays.nulls(values), np.uint8(2), index)  # type: ignore[arg-type]
+        return Pieces([arrays.take(_BOOL_CELLS, index)], np.full(len(values), len(NULL_CELL)))
+    text = values.cast(pa.string()) if values.type == pa.int64() else values
+    return _delimited_cells(_STRING, text.view(pa.binary()))
+
+
+def list_cells(elements: Pieces, ends: Vector, absent: Vector | None) -> Pieces:
+    """The cells of an array column whose row i holds elements ends[i] to ends[i + 1]."""
+    joined = elements.join()
+    byte_ends = arrays.offsets(joined)
+    lists = arrays.from_bytes(byte_ends[ends] - byte_ends[0], arrays.content(joined), absent)
+    return _delimited_cells(_LIST, lists)
+
+
+def _delimited_cells(number: int, values: pa.Array) -> Pieces:
+    lengths = arrays.lengths(values)
+    absent = arrays.nulls(values)
+    index = lengths if absent is None else np.where(absent, -1, lengths)
+    prefixes, sizes = _prefixes(_cell_prefix, number, index)
+    return Pieces([prefixes, values], sizes + (lengths if absent is None else lengths * ~absent))
+
+
+_Prefix = Callable[[int, int], bytes]
+
+
+def _prefixes(make: _Prefix, number: int, lengths: Vector) -> tuple[pa.Array, Vector]:
+    """The prefix for each length, and its size. A length of -1 stands for NULL."""
+    if lengths.max(initial=0) < _TABLE_SIZE:
+        (table, sizes), index = _short_table(make, number), lengths + 1
+    else:
+        distinct, index = np.unique(lengths, return_inverse=True)
+        table, sizes = _table(make, number, distinct.tolist())
+    return arrays.take(table, index), sizes.take(index)
+
+
+def _table(make: _Prefix, number: int, lengths: Sequence[int]) -> tuple[pa.Array, Vector]:
+    table = arrays.binary([NULL_CELL if size < 0 else make(number, size) for size in lengths])
+    return table, arrays.lengths(table)
+
+
+@cache
+def _short_table(make: _Prefix, number: int) -> tuple[pa.Array, Vector]:
+    return _table(make, number, range(-1, _TABLE_SIZE))
+
+
+_NUMBER_CELL = np.dtype([("prefix", "S3"), ("value", "<f8")])
+_SPECIAL_CELLS = arrays.binary(
+    [b"", NULL_CELL, text_cell(b"NaN"), text_cell(b"Infinity"), text_cell(b"-Infinity")]
+)
+
+
+def _number_cells(values: pa.Array) -> Pieces:
+    numbers = arrays.raw(values, np.float64)
+    packed = np.empty(len(numbers), _NUMBER_CELL)
+    packed["prefix"], packed["value"] = _NUMBER_PREFIX, numbers
+    matrix = packed.view(np.uint8).reshape(-1, _NUMBER_CELL.itemsize)
+    absent = arrays.nulls(values)
+    if absent is None and np.isfinite(numbers).all():
+        return Pieces([arrays.from_matrix(matrix)], np.full(len(numbers), _NUMBER_CELL.itemsize))
+    cases = [absent, np.isnan(numbers), numbers == math.inf, numbers == -math.inf]
+    special = np.select([False if case is None else case for case in cases], [1, 2, 3, 4])
+    sizes = np.where(special, arrays.lengths(_SPECIAL_CELLS)[special], _NUMBER_CELL.itemsize)
+    parts = [arrays.take(_SPECIAL_CELLS, special), arrays.from_matrix(matrix, special > 0)]
+    return Pieces(parts, sizes)

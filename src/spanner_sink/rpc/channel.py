@@ -1,0 +1,145 @@
+"""Runs exchanges over gRPC."""
+
+import itertools
+import math
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import quote
+
+import grpc
+
+from spanner_sink.rpc import statuses
+from spanner_sink.rpc.connection import Connection
+from spanner_sink.rpc.exchange import Call, Exchange, Reply
+
+_T = TypeVar("_T")
+_STREAMING = ("BatchWrite", "ExecuteStreamingSql", "StreamingRead")
+_UNARY = ("CreateSession", "BeginTransaction", "Commit")
+_CALLS_PER_CHANNEL = 80  # Spanner allows 100 streams on a connection; leave room for reads.
+_OPTIONS = [
+    ("grpc.max_send_message_length", -1),
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.max_metadata_size", 1 << 20),  # A refusal may quote a long value.
+    ("grpc.keepalive_time_ms", 120_000),
+    ("grpc.enable_retries", 0),
+    ("grpc.use_local_subchannel_pool", 1),
+    # gRPC's own wait to reconnect grows to two minutes, which would outlast the recovery budget.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1_000),
+    ("grpc.primary_user_agent", "spanner-sink"),
+]
+_clients = itertools.count(1)
+
+
+class Channel:
+    def __init__(self, connection: Connection, most_calls: int) -> None:
+        self._database = connection.database
+        count = math.ceil(most_calls / _CALLS_PER_CHANNEL)
+        self._channels, self._authorize = connection.open(_OPTIONS, count)
+        self._stubs = [
+            {
+                method: (channel.unary_unary if method in _UNARY else channel.unary_stream)(
+                    f"/google.spanner.v1.Spanner/{method}"
+                )
+                for method in (*_UNARY, *_STREAMING)
+            }
+            for channel in self._channels
+        ]
+        # gRPC has no callbacks for streams, so each BatchWrite is read by a thread.
+        self._readers = ThreadPoolExecutor(most_calls, "spanner-sink-stream")
+        self._client = f"1.{secrets.token_hex(8)}.{next(_clients)}"
+        self._numbers = itertools.count(1)
+        self._routing: tuple[str | None, list[tuple[str, str]]] = "", []
+
+    def run(self, exchanges: Sequence[Exchange[_T]], timeout: float) -> list[_T]:
+        """Run the exchanges side by side, and wait for their results."""
+        deadline = time.monotonic() + timeout
+        results: dict[int, _T] = {}
+        replies: dict[int, Any] = dict.fromkeys(range(len(exchanges)))
+        while replies:
+            calls = {}
+            for at, reply in replies.items():
+                try:
+                    calls[at] = self._open(exchanges[at].send(reply), deadline)
+                except StopIteration as end:
+                    results[at] = end.value
+            replies = {at: pending.collect() for at, pending in calls.items()}
+        return [results[at] for at in range(len(exchanges))]
+
+    def start(
+        self,
+        exchange: Exchange[_T],
+        timeout: float,
+        done: Callable[[_T], None],
+        broken: Callable[[BaseException], None],
+    ) -> None:
+        """Run the exchange without waiting. Callbacks cost half the CPU that threads do."""
+        deadline = time.monotonic() + timeout
+
+        def advance(previous: _Pending | None) -> None:
+            try:
+                try:
+                    call = exchange.send(previous.collect()) if previous else next(exchange)
+                except StopIteration as end:
+                    done(end.value)
+                    return
+                pending = self._open(call, deadline)
+                if pending.unary:
+                    pending.call.add_done_callback(lambda call: advance(_Pending(call, True)))
+                else:
+                    self._readers.submit(advance, pending)
+            except BaseException as error:
+                broken(error)
+
+        advance(None)
+
+    def _open(self, call: Call, deadline: float) -> "_Pending":
+        number = next(self._numbers)
+        lane = number % len(self._stubs)
+        request_id = "x-goog-spanner-request-id", f"{self._client}.{lane + 1}.{number}.1"
+        headers = [*self._route(call.session), request_id]
+        if self._authorize and (status := self._authorize(headers)):
+            return _Pending(Reply((), statuses.classify(*status)), False)
+        stub = self._stubs[lane][call.method]
+        unary = call.method in _UNARY
+        send = stub.future if unary else stub
+        timeout = deadline - time.monotonic()
+        return _Pending(send(call.payload, timeout=timeout, metadata=headers), unary)
+
+    def _route(self, session: str | None) -> list[tuple[str, str]]:
+        known, headers = self._routing
+        if known != session:
+            target = f"session={quote(session)}" if session else f"database={quote(self._database)}"
+            headers = [
+                ("google-cloud-resource-prefix", self._database),
+                ("x-goog-request-params", target),
+                ("x-goog-spanner-route-to-leader", "true"),
+            ]
+            self._routing = session, headers
+        return headers
+
+    def close(self) -> None:
+        """Cancels whatever is under way."""
+        for channel in self._channels:
+            channel.close()
+        self._readers.shutdown(cancel_futures=True)
+
+
+class _Pending(NamedTuple):
+    call: Any
+    """gRPC's handle, or the `Reply` for a call that could not be made."""
+    unary: bool
+
+    def collect(self) -> Reply:
+        if isinstance(self.call, Reply):
+            return self.call
+        received: list[bytes] = []
+        try:
+            received.extend([self.call.result()] if self.unary else self.call)
+        except grpc.RpcError as error:
+            code, trailers = error.code().name, dict(error.trailing_metadata() or ())
+            return Reply(received, statuses.classify(code, error.details() or "", trailers))
+        return Reply(received)

@@ -1,0 +1,117 @@
+"""Where to connect, and as whom. This is the only place that sees a credential."""
+
+import os
+import re
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import grpc
+
+from spanner_sink.errors import ConfigurationError
+
+_SCOPES = ["https://www.googleapis.com/auth/spanner.data"]
+_DATABASE = re.compile(r"projects/[\w.:-]+/instances/[\w-]+/databases/[\w-]+", re.ASCII)
+_ADDRESS = re.compile(r"([\w.-]+|\[[0-9a-fA-F:]+\]):[0-9]{1,5}", re.ASCII)
+DEFAULT_ENDPOINT = "spanner.googleapis.com:443"
+
+Authorize = Callable[[list[tuple[str, str]]], tuple[str, str] | None]
+"""Adds a token to the headers, or returns the status code and message to fail the call with."""
+
+
+@dataclass(frozen=True)
+class Connection:
+    database: str
+    endpoint: str = DEFAULT_ENDPOINT
+    emulator_endpoint: str | None = None
+    key_file: str | os.PathLike[str] | None = None
+    credentials: Any = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if not _DATABASE.fullmatch(self.database):
+            raise ConfigurationError(
+                "database must be projects/PROJECT/instances/INSTANCE/databases/DATABASE, "
+                f"not {self.database!r:.200}"
+            )
+        if self.key_file is not None and self.credentials is not None:
+            raise ConfigurationError("Give credentials or service_account_key_file, not both")
+        _address("endpoint", self.endpoint)
+        if self.emulator_endpoint is not None:
+            _address("emulator_endpoint", self.emulator_endpoint)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.credentials is not None:
+            raise ConfigurationError(
+                "A credentials object is never pickled; give service_account_key_file, or rely "
+                "on application default credentials where the writer runs"
+            )
+        return self.__dict__
+
+    @property
+    def _emulator(self) -> str | None:
+        given = self.emulator_endpoint or os.environ.get("SPANNER_EMULATOR_HOST")
+        return _address("SPANNER_EMULATOR_HOST", given) if given else None
+
+    def open(
+        self, options: Sequence[tuple[str, Any]], count: int
+    ) -> tuple[list[Any], Authorize | None]:
+        """Channels, and what authorizes calls on them. Plaintext ones get no credential."""
+        if emulator := self._emulator:
+            options = [*options, ("grpc.enable_http_proxy", 0)]
+            return [grpc.insecure_channel(emulator, options) for _ in range(count)], None
+        authorize, tls = self._authorizer(), grpc.ssl_channel_credentials()
+        return [grpc.secure_channel(self.endpoint, tls, options) for _ in range(count)], authorize
+
+    def _authorizer(self) -> Authorize:
+        # Imported here because they are slow to load, and an emulator needs none of them.
+        from google.auth import exceptions
+        from google.auth.credentials import with_scopes_if_required
+        from google.auth.transport.requests import Request
+
+        credentials = with_scopes_if_required(self._credentials(), _SCOPES)
+        request, url, lock = Request(), f"https://{self.endpoint}/", threading.Lock()
+
+        # gRPC's credential plugin would do this too, but on a new thread for every call.
+        def authorize(headers: list[tuple[str, str]]) -> tuple[str, str] | None:
+            added: dict[str, str] = {}
+            try:
+                with lock:
+                    credentials.before_request(request, "POST", url, added)
+            except exceptions.GoogleAuthError as error:
+                passing = error.retryable or isinstance(error, exceptions.TransportError)
+                # The error's own text may quote the token endpoint's reply.
+                message = f"could not get an access token ({type(error).__name__})"
+                return "UNAVAILABLE" if passing else "UNAUTHENTICATED", message
+            headers.extend((name.lower(), value) for name, value in added.items())
+            return None
+
+        return authorize
+
+    def _credentials(self) -> Any:
+        import google.auth
+        from google.oauth2 import service_account
+
+        if self.credentials is not None:
+            return self.credentials
+        if self.key_file is None:
+            try:
+                return google.auth.default(_SCOPES)[0]
+            except google.auth.exceptions.DefaultCredentialsError:
+                raise ConfigurationError(
+                    "No application default credentials: run `gcloud auth application-default "
+                    "login`, or give a service account key file or an emulator endpoint"
+                ) from None
+        try:
+            return service_account.Credentials.from_service_account_file(self.key_file)
+        except (OSError, ValueError, AttributeError) as error:
+            # Not the path, in case the key itself was given by mistake; nor the file's contents.
+            problem = error.strerror if isinstance(error, OSError) else "it is not such a key"
+        raise ConfigurationError(f"Cannot read the service account key file: {problem}")
+
+
+def _address(name: str, value: str) -> str:
+    address = value.removeprefix("http://").rstrip("/") if name != "endpoint" else value
+    if not _ADDRESS.fullmatch(address):
+        raise ConfigurationError(f"{name} must be HOST:PORT, not {value!r:.200}")
+    return address
