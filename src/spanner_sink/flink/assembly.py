@@ -1,0 +1,173 @@
+"""Building the sink's operators.
+
+They are planned in a scratch environment that starts as a copy of the user's configuration. Flink
+copies a table environment's settings into its execution environment whenever it plans, so working
+in the user's would change the batch sizes of their own Python functions.
+"""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+import pytz  # type: ignore[import-untyped]
+from pyflink.common import Types
+from pyflink.datastream import DataStream, KeyedStream
+from pyflink.java_gateway import get_gateway
+from pyflink.table.udf import udf
+
+from spanner_sink.flink.columns import Family, carrier
+from spanner_sink.flink.functions import Serialize, Serializer, WriteFunction, unpack_refused
+from spanner_sink.flink.jvm import Java, flink, int_array, is_a
+from spanner_sink.flink.planning import key_selector
+from spanner_sink.flink.target import Target
+
+# A bundle is the batches that Java may prepare while Python is still writing the first.
+_BATCHES_PER_BUNDLE = 8
+
+
+def scratch_table_env(j_env: Java, settings: dict[str, str] | None = None) -> Java:
+    """A streaming table environment with the configuration of `j_env`, and no tie to it.
+
+    Its stateless operators serve a batch job equally.
+    """
+    configuration = flink().configuration.Configuration(j_env.getConfiguration())
+    configuration.setString("execution.runtime-mode", "STREAMING")
+    for key, value in (settings or {}).items():
+        configuration.setString(key, value)
+    scratch = flink().streaming.api.environment.StreamExecutionEnvironment(configuration)
+    return flink().table.api.bridge.java.StreamTableEnvironment.create(scratch)
+
+
+class Assembly:
+    """Builds one sink. Each step takes a Java transformation and returns the next."""
+
+    def __init__(self, j_env: Java, batch_rows: int, batch_interval: timedelta) -> None:
+        self._j_env = j_env
+        settings = {
+            "python.fn-execution.arrow.batch.size": str(batch_rows),
+            "python.fn-execution.bundle.size": str(batch_rows * _BATCHES_PER_BUNDLE),
+            "python.fn-execution.bundle.time": str(batch_interval // timedelta(milliseconds=1)),
+            "table.exec.mini-batch.enabled": "false",
+            "table.exec.source.cdc-events-duplicate": "false",
+        }
+        self._j_tenv = scratch_table_env(j_env, settings)
+        self._avoid_unknown_time_zone()
+
+    def _avoid_unknown_time_zone(self) -> None:
+        """PyFlink's worker hangs on a zone that pytz lacks, such as GMT+08:00, used or not.
+
+        The operators of a slot share one worker and its zone, so ours then gets its own.
+        """
+        config = self._j_tenv.getConfig()
+        zone = (
+            self._j_tenv.execEnv().getConfiguration().getString("table.local-time-zone", "default")
+        )
+        zones = get_gateway().jvm.java.time.ZoneId
+        try:
+            pytz.timezone((zones.systemDefault() if zone == "default" else zones.of(zone)).getId())
+        except pytz.UnknownTimeZoneError:
+            config.set("table.local-time-zone", "UTC")
+            config.set("python.fn-execution.memory.managed", "false")
+            self._j_tenv.execEnv().getConfiguration().removeKey("python.loopback-server.address")
+
+    def _stream(self, j_input: Java) -> Java:
+        return flink().streaming.api.datastream.DataStream(self._j_tenv.execEnv(), j_input)
+
+    def shuffle(self, j_rows: Java, target: Target, parallelism: int | None) -> Java:
+        """Send each key's rows to one subtask.
+
+        Even at parallelism 1: operators' ids follow the graph's shape, and a savepoint must
+        restore at any parallelism.
+        """
+        partitioners = flink().streaming.runtime.partitioner
+        if target.key:
+            names = [field.name for field in target.fields]
+            positions = int_array([names.index(name) for name in target.key])
+            selector = key_selector(self._j_tenv.getPlanner(), j_rows, positions)
+            # Flink replaces the 128 with the operator's maximum parallelism.
+            partitioner = partitioners.KeyGroupStreamPartitioner(selector, 128)
+        elif parallelism or any(field.family is Family.BIG_DECIMAL for field in target.fields):
+            # A BigDecimal can be read as bytes only once it has crossed the network.
+            partitioner = partitioners.RebalancePartitioner()
+        else:
+            return j_rows
+        shuffled = flink().streaming.api.transformations.PartitionTransformation(
+            j_rows, partitioner
+        )
+        _set_parallelism(shuffled, parallelism, j_rows)
+        return shuffled
+
+    def write_columns(self, j_rows: Java, target: Target, function: WriteFunction) -> Java:
+        j_tenv = self._j_tenv
+        prefix = ""
+        if target.updating:
+            # A function cannot see a row's kind; this bridge turns it into a field, f0.
+            row_type = j_rows.getOutputType().getDataType().getLogicalType()
+            row_info = flink().table.runtime.typeutils.InternalTypeInfo.of(row_type)
+            changes = j_tenv.fromChangelogStream(self._stream(j_rows))
+            j_rows = j_tenv.toRetractStream(changes, row_info).getTransformation()
+            prefix = "f1."
+        arguments = [
+            expression.format(f"input.{prefix}c{position}")
+            for position, field in enumerate(target.fields)
+            for expression in carrier(field).expressions
+        ]
+        return self._call(j_rows, function, ["f0"] * target.updating + arguments)
+
+    def serialize(
+        self, stream: DataStream, serializer: Serializer, parallelism: int | None
+    ) -> Java:
+        # Not as a KeyedStream, whose operator would load keyed state and, in batch mode, sort.
+        j_input = stream._j_data_stream.getTransformation()
+        function = Serialize(serializer, keyed=isinstance(stream, KeyedStream))
+        packed = DataStream(self._stream(j_input)).process(
+            function, Types.PRIMITIVE_ARRAY(Types.BYTE())
+        )
+        j_packed = packed.name("Spanner serializer")._j_data_stream.getTransformation()
+        # At any parallelism but its input's, Flink would deal the records out and lose their order.
+        _set_parallelism(j_packed, parallelism, j_input)
+        if not parallelism and is_a(j_input, "PartitionTransformation"):
+            j_packed.setParallelism(self._j_env.getParallelism(), False)
+        flink().python.util.PythonConfigUtil.configPythonOperator(self._j_tenv.execEnv())
+        return j_packed
+
+    def write_mutations(self, j_packed: Java, function: WriteFunction) -> Java:
+        return self._call(j_packed, function, ["f0"])
+
+    def _call(self, j_input: Java, function: WriteFunction, arguments: Sequence[str]) -> Java:
+        wrapped = udf(
+            function, result_type="BYTES", func_type="pandas", deterministic=False, name="spanner"
+        )
+        j_tenv = self._j_tenv
+        j_tenv.createTemporarySystemFunction("spanner", wrapped._java_user_defined_function())
+        j_tenv.createTemporaryView("rows_in", j_tenv.fromDataStream(self._stream(j_input)))
+        call = f"SELECT spanner({', '.join(arguments)}) AS refused FROM rows_in AS input"
+        # As a stream, the result counts as used, so the planner cannot drop the call.
+        return j_tenv.toDataStream(j_tenv.sqlQuery(call)).getTransformation()
+
+    def finish(self, j_input: Java, j_results: Java, name: str) -> Java:
+        """End in a sink, with every operator since `j_input` at its parallelism."""
+        discard = flink().streaming.api.functions.sink.v2.DiscardingSink()
+        j_sink = self._stream(j_results).sinkTo(discard).name(name).getTransformation()
+        step = j_sink
+        while not step.equals(j_input):
+            _set_parallelism(step, None, j_input)
+            if step.getName().startswith("PythonCalc"):
+                step.setName(name)
+            step = step.getInputs().get(0)
+        return j_sink
+
+    def refused(self, j_results: Java) -> DataStream:
+        """The refused records, as a stream in the user's environment."""
+        j_tenv = self._j_tenv
+        j_tenv.createTemporaryView("results", j_tenv.fromDataStream(self._stream(j_results)))
+        packed = j_tenv.sqlQuery("SELECT refused FROM results WHERE refused IS NOT NULL")
+        j_packed = j_tenv.toDataStream(packed).getTransformation()
+        stream = DataStream(flink().streaming.api.datastream.DataStream(self._j_env, j_packed))
+        return stream.flat_map(unpack_refused).name("Spanner refusals")
+
+
+def _set_parallelism(j_step: Java, parallelism: int | None, j_input: Java) -> None:
+    if parallelism:
+        j_step.setParallelism(parallelism)
+    else:
+        j_step.setParallelism(j_input.getParallelism(), j_input.isParallelismConfigured())

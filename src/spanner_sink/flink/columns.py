@@ -1,0 +1,154 @@
+"""Carrying Flink's columns to Python without loss.
+
+PyFlink hands a vectorised function pandas Series, and pandas turns BIGINT beside a NULL into
+floats, merges NULL with NaN, and cannot hold nanoseconds outside the years 1678 to 2261. So each
+Flink type has a carrier: SQL that splits a column into Series that survive, and the code that puts
+an Arrow array together from them. Text is the slow way, kept for the values that need it.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from enum import StrEnum
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+class Family(StrEnum):
+    """Flink's types, grouped by how they travel and by the Spanner types they fit."""
+
+    BOOLEAN = "BOOLEAN"
+    INT = "INT"
+    BIGINT = "BIGINT"
+    FLOAT = "FLOAT"
+    DOUBLE = "DOUBLE"
+    DECIMAL = "DECIMAL"
+    BIG_DECIMAL = "BigDecimal"
+    STRING = "STRING"
+    BYTES = "BYTES"
+    DATE = "DATE"
+    TIME = "TIME"
+    TIMESTAMP = "TIMESTAMP"
+    NANO_TIMESTAMP = "TIMESTAMP(9)"
+    DOCUMENT = "ROW or MAP"
+    NULL = "NULL"
+
+
+@dataclass(frozen=True)
+class Field:
+    """One column of the sink's input."""
+
+    name: str
+    family: Family
+    array: bool = False
+
+    def __str__(self) -> str:
+        return f"ARRAY<{self.family}>" if self.array else str(self.family)
+
+
+@dataclass(frozen=True)
+class Carrier:
+    expressions: Sequence[str]
+    """SQL over the column `{0}`; each gives one Series."""
+    assemble: Callable[..., Any]
+    """From those Series to one Arrow array."""
+
+
+def _plain(arrow_type: Any, expression: str = "{0}") -> Carrier:
+    return Carrier([expression], lambda values: pa.array(values, arrow_type, from_pandas=True))
+
+
+def _masked(arrow_type: Any, expression: str = "{0}") -> Carrier:
+    def assemble(values: Any, nulls: Any) -> Any:
+        return pa.array(values.to_numpy(), mask=nulls.to_numpy()).cast(arrow_type)
+
+    return Carrier([expression, "{0} IS NULL"], assemble)
+
+
+def _split(condition: str, text_type: str) -> list[str]:
+    return [
+        f"CASE WHEN NOT ({condition}) THEN {{0}} END",
+        f"CASE WHEN {condition} THEN CAST({{0}} AS {text_type}) END",
+    ]
+
+
+def _number_array(element: Any, final: Any = None) -> Carrier:
+    """Arrays with a NULL element travel as text, and the rest, vectors above all, as they are."""
+
+    def assemble(whole: Any, with_nulls: Any) -> Any:
+        values = pa.array(whole.to_numpy(), pa.list_(element), from_pandas=False)
+        text = pa.array(with_nulls.to_numpy(), pa.list_(pa.string()))
+        if text.null_count < len(text):
+            values = pc.coalesce(values, text.cast(values.type))
+        return values.cast(pa.list_(final)) if final else values
+
+    return Carrier(_split("ARRAY_CONTAINS({0}, NULL)", "ARRAY<STRING>"), assemble)
+
+
+def _assemble_nanoseconds(near: Any, far: Any) -> Any:
+    values = pa.array(near, pa.timestamp("ns"))
+    text = pa.array(far.to_numpy(), pa.string())
+    return pc.coalesce(text, values.cast(pa.string())) if text.null_count < len(text) else values
+
+
+def _big_decimal(raw: bytes | None) -> str | None:
+    """From Flink's serialized form: a length, the unscaled integer, the scale."""
+    if raw is None:
+        return None
+    unscaled, scale = (int.from_bytes(part, signed=True) for part in (raw[4:-4], raw[-4:]))
+    return str(Decimal(f"{unscaled}E{-scale}"))
+
+
+def _assemble_big_decimals(values: Any) -> Any:
+    return pa.array(map(_big_decimal, values), pa.string())
+
+
+_OR_ZERO = "CASE WHEN {0} IS NULL THEN 0 ELSE {0} END"
+_FAR = "{0} < TIMESTAMP '1678-01-01 00:00:00' OR {0} > TIMESTAMP '2262-01-01 00:00:00'"
+_TEXT = _plain(pa.string(), "CAST({0} AS STRING)")
+_TEXT_ARRAY = _plain(pa.list_(pa.string()), "CAST({0} AS ARRAY<STRING>)")
+
+# DATE arrives as its number of days and TIMESTAMP_LTZ as a TIMESTAMP in UTC: see java_types.py.
+_SCALARS = {
+    Family.BOOLEAN: _plain(pa.bool_()),
+    Family.INT: _plain(pa.int64()),
+    Family.BIGINT: _masked(pa.int64(), _OR_ZERO),
+    Family.FLOAT: _masked(pa.float32()),
+    Family.DOUBLE: _masked(pa.float64()),
+    Family.DECIMAL: _TEXT,
+    # Flink's own cast of such an object to text gives a placeholder.
+    Family.BIG_DECIMAL: Carrier(["CAST({0} AS BYTES)"], _assemble_big_decimals),
+    Family.STRING: _plain(pa.string()),
+    Family.BYTES: _plain(pa.binary()),
+    Family.DATE: _masked(pa.date32(), _OR_ZERO),
+    Family.TIME: _TEXT,
+    Family.TIMESTAMP: _plain(pa.timestamp("us")),
+    Family.NANO_TIMESTAMP: Carrier(_split(_FAR, "STRING"), _assemble_nanoseconds),
+    Family.DOCUMENT: _plain(pa.string(), "JSON_STRING({0})"),
+    Family.NULL: Carrier(["{0} IS NULL"], lambda nulls: pa.nulls(len(nulls))),
+}
+_ARRAYS = {
+    Family.BOOLEAN: _plain(pa.list_(pa.bool_())),
+    Family.INT: _plain(pa.list_(pa.int64())),
+    Family.BIGINT: _number_array(pa.int64()),
+    Family.FLOAT: _number_array(pa.float32()),
+    Family.DOUBLE: _number_array(pa.float64()),
+    Family.STRING: _plain(pa.list_(pa.string())),
+    Family.BYTES: _plain(pa.list_(pa.binary())),
+    Family.DATE: _number_array(pa.int32(), pa.date32()),
+}
+
+
+def carrier(field: Field) -> Carrier:
+    return _ARRAYS.get(field.family, _TEXT_ARRAY) if field.array else _SCALARS[field.family]
+
+
+def assemble(fields: Sequence[Field], series: Sequence[Any]) -> Any:
+    """The Arrow table that these Series, in the order of the carriers' expressions, stand for."""
+    remaining = iter(series)
+    arrays = [
+        each.assemble(*(next(remaining) for _ in each.expressions)) for each in map(carrier, fields)
+    ]
+    return pa.table(arrays, names=[field.name for field in fields])

@@ -1,0 +1,67 @@
+"""A DataStream of typed Rows as a Table, so that no Python runs per row."""
+
+from pyflink.datastream import DataStream, KeyedStream
+from pyflink.table import ChangelogMode
+
+from spanner_sink.errors import ConfigurationError
+from spanner_sink.flink.jvm import Java, flink, is_a
+from spanner_sink.flink.target import Target
+from spanner_sink.schema import Schema
+
+
+def rows_as_table(
+    j_tenv: Java,
+    stream: DataStream,
+    mode: ChangelogMode | None,
+    target: Target,
+    schema: Schema | None,
+) -> Java:
+    if isinstance(stream, KeyedStream):
+        stream = stream._origin_stream  # The sink shuffles by primary key itself.
+    j_stream = stream._j_data_stream
+    if not is_a(j_stream.getType(), "RowTypeInfo") and not is_a(
+        j_stream.getType(), "ExternalTypeInfo"
+    ):
+        raise ConfigurationError(
+            "Without a serializer, the stream must be typed with Types.ROW_NAMED"
+        )
+    flink().python.util.PythonConfigUtil.configPythonOperator(j_stream.getExecutionEnvironment())
+    j_rows = flink().streaming.api.datastream.DataStream(
+        j_tenv.execEnv(), j_stream.getTransformation()
+    )
+
+    j_mode = (mode or ChangelogMode.insert_only())._j_changelog_mode
+    kinds = {kind.name() for kind in j_mode.getContainedKinds()}
+    derived = j_tenv.fromDataStream(j_rows).getResolvedSchema()
+    names = list(derived.getColumnNames())
+    # An upsert stream means nothing without its key. A retracting one says what it retracts.
+    upserts = kinds != {"INSERT"} and "UPDATE_BEFORE" not in kinds
+    key = target.find_key(names, schema) if upserts else ()
+    if upserts and not key:
+        raise ConfigurationError("A stream of upserts needs the primary key's columns")
+
+    builder = flink().table.api.Schema.newBuilder()
+    exact = is_a(j_stream.getType(), "RowTypeInfo")
+    for name, j_type in zip(names, derived.getColumnDataTypes(), strict=True):
+        j_type = _keep_decimal_exact(name, j_type) if exact else j_type
+        builder.column(name, j_type.notNull() if name in key else j_type)
+    if key:
+        builder.primaryKey(list(key))
+    return j_tenv.fromChangelogStream(j_rows, builder.build(), j_mode)
+
+
+def _keep_decimal_exact(name: str, j_type: Java) -> Java:
+    """Flink reads a BigDecimal as DECIMAL(38, 18), which rounds, and is NULL past 20 digits."""
+    if is_a(j_type.getLogicalType(), "DecimalType"):
+        serializer = flink().api.common.typeutils.base.BigDecSerializer.INSTANCE
+        return flink().table.api.DataTypes.RAW(j_type.getConversionClass(), serializer)
+    if _holds_decimal(j_type.getLogicalType()):
+        raise ConfigurationError(
+            f"Flink would round the BIG_DEC values inside field {name!r}: "
+            "give them as text, or use a serializer"
+        )
+    return j_type
+
+
+def _holds_decimal(logical: Java) -> bool:
+    return is_a(logical, "DecimalType") or any(map(_holds_decimal, logical.getChildren()))
