@@ -51,14 +51,14 @@ def tokenize(text: str, postgresql: bool) -> Iterator[Token]:
 
 
 def split_statements(script: str, postgresql: bool) -> list[str]:
-    """Splits at semicolons, and drops the comments and blank statements between them."""
+    """Splits at semicolons. Comments go, because the emulator does not know every kind."""
     script = script.removeprefix("\ufeff")
-    statements = []
-    start = end = None
+    statements: list[list[str]] = [[]]
+    end = 0
     for token in tokenize(script, postgresql):
-        if token.text != ";":
-            start, end = token.start if start is None else start, token.end
-        elif start is not None:
-            statements.append(script[start:end])
-            start = None
-    return statements if start is None else [*statements, script[start:end]]
+        gap, end = script[end : token.start], token.end
+        if token.text == ";":
+            statements.append([])
+        else:
+            statements[-1] += " " if gap.strip() else gap, token.text
+    return ["".join(pieces[1:]) for pieces in statements if pieces]

@@ -111,8 +111,6 @@ class _Catalog:
     def type_name(self, column: Column) -> str:
         type_, vector = column.type, column.type.vector_length
         if self.postgresql:
-            if column.commit_timestamp:
-                return "spanner.commit_timestamp"
             name = _POSTGRESQL_NAMES[type_.kind] + (f"({type_.length})" if type_.length else "")
             return name + "[]" * type_.array + (f" vector length {vector}" if vector else "")
         name = f"`{type_.proto_name}`" if type_.proto_name else type_.kind
@@ -127,7 +125,9 @@ class _Catalog:
             generation: tuple[Any, ...] = ("NEVER", None, None)
             if column.generated:
                 generation = ("ALWAYS", column.generated.text, _yes(column.stored))
-            about = (position, default, _yes(column.nullable), self.type_name(column))
+            stamped = column.commit_timestamp and self.postgresql
+            type_name = "spanner.commit_timestamp" if stamped else self.type_name(column)
+            about = (position, default, _yes(column.nullable), type_name)
             yield "columns", (*place, *about, *generation, _yes(column.identity), "COMMITTED")
             if column.commit_timestamp and not self.postgresql:
                 yield "column_options", (*place, "allow_commit_timestamp", "BOOL", "TRUE")
@@ -143,7 +143,7 @@ class _Catalog:
             order = "DESC" if descending else "ASC"
             if self.postgresql and nulls_last == descending:
                 order += " NULLS LAST" if nulls_last else " NULLS FIRST"
-            shape = (_yes(column.nullable and not index.null_filtered), self.type_name(column))
+            shape = (_yes(column.nullable and column not in index.required), self.type_name(column))
             yield "index_columns", (*place, column.name, position, order, *shape)
         for column in index.storing:
             shape = (_yes(column.nullable), self.type_name(column))

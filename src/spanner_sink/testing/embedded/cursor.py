@@ -15,20 +15,8 @@ T = TypeVar("T")
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 _GOOGLESQL_TYPES = {
-    kind: kind
-    for kind in [
-        "BOOL",
-        "INT64",
-        "FLOAT32",
-        "FLOAT64",
-        "NUMERIC",
-        "STRING",
-        "BYTES",
-        "DATE",
-        "TIMESTAMP",
-        "JSON",
-        "UUID",
-    ]
+    **{kind: kind for kind in ("BOOL", "INT64", "FLOAT32", "FLOAT64", "NUMERIC")},
+    **{kind: kind for kind in ("STRING", "BYTES", "DATE", "TIMESTAMP", "JSON", "UUID")},
 }
 _POSTGRESQL_TYPES = {
     **dict.fromkeys(["BOOLEAN", "BOOL"], "BOOL"),

@@ -65,6 +65,8 @@ class _Statement(Cursor):
         elif self.accept("CREATE SCHEMA"):
             self.accept("IF NOT EXISTS")
             self.schema.namespaces.add(self.name().lower())
+        elif self.accept("DROP SCHEMA"):
+            self.drop_schema()
         elif self.accept("CREATE PROTO BUNDLE"):
             for name in self.listed(self.path):
                 if name not in protos:
@@ -96,6 +98,13 @@ class _Statement(Cursor):
             raise precondition(f"Duplicate name in schema: {name}")
         self.position = len(self.tokens)
         return True
+
+    def drop_schema(self) -> None:
+        self.accept("IF EXISTS")
+        name = self.name().lower()
+        if any(table.startswith(f"{name}.") for table in self.schema.tables):
+            raise precondition(f"Cannot drop schema {name}, which holds tables")
+        self.schema.namespaces.discard(name)
 
     def create_table(self) -> None:
         if_not_exists = self.accept("IF NOT EXISTS")
@@ -289,7 +298,8 @@ class _Statement(Cursor):
         if self.taken(name, if_not_exists):
             return
         index = Index(name, self.key(table, self.listed(self.key_part)), unique, filtered)
-        index.required = index.columns if filtered else []
+        # In PostgreSQL no two NULLs are equal.
+        index.required = index.columns if filtered or (unique and self.postgresql) else []
         while not self.done:
             phrase = self.expect("STORING", "INCLUDE", "WHERE", "AND", "INTERLEAVE IN", ",")
             if phrase in ("STORING", "INCLUDE"):

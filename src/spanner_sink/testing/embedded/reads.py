@@ -171,7 +171,7 @@ def _cut(value: Any, room: int) -> tuple[Any, Any, int]:
     for i, element in enumerate(value):
         head, rest, size = _cut(element, max(room - used, 1))
         used += size
-        if rest is not None or (used >= room and i + 1 < len(value)):
+        if rest is not None or (used >= room and 0 < i < len(value) - 1):
             # The reader joins the strings that meet at a cut, so a whole one is followed by "".
             joint = [rest or ""] if isinstance(element, str) else []
             return [*value[:i], head], joint + value[i + 1 :], used

@@ -54,7 +54,10 @@ def missing_resource(type_name: str, name: str) -> Refusal:
 
 
 def injected(status: str | Code, message: str = "", retry_after: float | None = None) -> Refusal:
-    code = Code[status] if isinstance(status, str) else status
+    codes = grpc.StatusCode.__members__
+    code = codes.get(status) if isinstance(status, str) else status
+    if code is None or code == Code.OK:
+        raise ValueError(f"status is {status!r}, not one of {', '.join(list(codes)[1:])}")
     trailers = []
     if retry_after is not None:
         hint = error_details_pb2.RetryInfo()

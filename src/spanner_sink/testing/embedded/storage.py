@@ -150,12 +150,9 @@ class Storage:
 
         for column in table.columns.values():
             title = f"{table.name}.{column.name}"
-            if column.default:
-                self.execute(f"EXPLAIN SELECT 1 WHERE ({column.default.sql})").fetchall()
-            if column.generated:
-                self.execute(
-                    f"EXPLAIN SELECT 1 FROM {name} WHERE ({column.generated.sql})"
-                ).fetchall()
+            if expression := column.generated or column.default:
+                source = f"FROM {name}" if column.generated else ""
+                self.execute(f"SELECT 1 {source} WHERE ({expression.sql}) LIMIT 0")
             if not column.nullable:
                 forbid(f"{quote(column.name)} IS NULL", f"Column {title} holds NULL")
             if column.type.length and not column.type.array:
