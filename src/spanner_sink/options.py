@@ -103,7 +103,7 @@ class Option:
             if self.kind is timedelta:
                 return timedelta(seconds=float(value))
             if self.kind is float or (self.kind is int and isinstance(value, Integral)):
-                return self.kind(value)
+                return float(value) if self.kind is float else math.trunc(value)
         raise ValueError
 
 

@@ -99,7 +99,7 @@ def _words(values: pa.Array) -> Vector:
 def _hash_text(values: pa.Array) -> Vector:
     """Eight bytes of every value at a step, read through a view that starts at each byte."""
     padded = np.concatenate([arrays.content(values), np.zeros(8, np.uint8)])
-    words = np.ndarray((len(padded) - 7,), "<u8", padded, strides=(1,))
+    words: Vector = np.ndarray((len(padded) - 7,), "<u8", padded, strides=(1,))
     ends = arrays.offsets(values)
     at, left = (ends[:-1] - ends[0]).astype(np.intp), arrays.lengths(values)
     hashes = mix(left.astype(np.uint64), _NULL)

@@ -171,7 +171,7 @@ def to_python(scalar: pa.Scalar) -> date | str:
     """An Arrow date or timestamp as Python's own type, or as text where that cannot hold it."""
     kind = scalar.type
     unit = getattr(kind, "unit", "D" if pa.types.is_date32(kind) else "ms")
-    moment = np.datetime64(scalar.value, unit)  # type: ignore[call-overload]
+    moment = np.datetime64(scalar.value, unit)
     whole = unit == "ns" and scalar.value % 1000 == 0
     value = (moment.astype("datetime64[us]") if whole else moment).item()
     zoned = getattr(kind, "tz", None) is not None

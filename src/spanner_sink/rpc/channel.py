@@ -74,7 +74,7 @@ class Channel:
         exchange: Exchange[_T],
         timeout: float,
         done: Callable[[_T], None],
-        broken: Callable[[BaseException], None],
+        broken: Callable[[Exception], None],
     ) -> None:
         """Run the exchange without waiting. Callbacks cost half the CPU that threads do."""
         deadline = time.monotonic() + timeout
@@ -91,7 +91,7 @@ class Channel:
                     pending.call.add_done_callback(lambda call: advance(_Pending(call, True)))
                 else:
                     self._readers.submit(advance, pending)
-            except BaseException as error:
+            except Exception as error:
                 broken(error)
 
         advance(None)

@@ -103,7 +103,9 @@ class Connection:
                     "login`, or give a service account key file or an emulator endpoint"
                 ) from None
         try:
-            return service_account.Credentials.from_service_account_file(self.key_file)
+            # As in Google's client, the key signs its own tokens and no token server is called.
+            key = service_account.Credentials.from_service_account_file(self.key_file)
+            return key.with_always_use_jwt_access(True)
         except (OSError, ValueError, AttributeError) as error:
             # Not the path, in case the key itself was given by mistake; nor the file's contents.
             problem = error.strerror if isinstance(error, OSError) else "it is not such a key"

@@ -63,7 +63,8 @@ class Reads:
         [reply] = self._ask("StreamingRead", [b"".join(request)])
         if reply.status:
             return None
-        values, found, rejected = _result(reply)[1], {}, []
+        values, found = _result(reply)[1], {}
+        rejected: list[int] = []
         for at, name in enumerate(columns):
             kind, column = table.column(name).type, values[at :: len(columns)]
             if kind.kind is Kind.BYTES:

@@ -24,9 +24,15 @@ _REMEDIES = {
 _EXCEPTIONS = [
     (code, re.compile(pattern, re.IGNORECASE), remedy)
     for code, pattern, remedy in [
-        ("NOT_FOUND", r"^(session|transaction)( \S+)? (was )?not found", Remedy.START_OVER),
+        ("NOT_FOUND", r"^session( \S+)? (was )?not found", Remedy.START_OVER),
+        # Older emulators end a session's transaction when its next one starts.
+        ("NOT_FOUND", r"^transaction( \S+)? (was )?not found", Remedy.YIELD),
         ("NOT_FOUND", r"^(database|instance|project) not found", Remedy.STOP),
-        ("FAILED_PRECONDITION", r"^this transaction has been invalidated", Remedy.YIELD),
+        (
+            "FAILED_PRECONDITION",
+            r"^(this |invalid |cannot (commit|use) (a )?)?transaction\b",
+            Remedy.YIELD,
+        ),
         ("RESOURCE_EXHAUSTED", r"larger than max|too large|exceeds maximum size", Remedy.SPLIT),
         ("UNIMPLEMENTED", r"for delete ranges", Remedy.SPLIT),
         (

@@ -17,9 +17,10 @@ from spanner_sink.encoding.identity import label, mix
 from spanner_sink.mutation import Operation
 from spanner_sink.scheduling.effects import Effects, unique_indexes
 from spanner_sink.scheduling.entries import Entries, flags_by_resource, spread
+from spanner_sink.scheduling.ledger import Locks
 from spanner_sink.scheduling.locks import foreign_key, referenced, unique_index
 from spanner_sink.scheduling.unique import Claim
-from spanner_sink.schema import Table
+from spanner_sink.schema import ForeignKey, Table
 
 RISK, MEND = 1, 2
 SETTLES = 4
@@ -47,8 +48,21 @@ def mark_hazards(hazards: Entries, chunk: Effects, claims: Sequence[Claim]) -> N
             hazards.add(rows, _any_row(removal.table), MEND, ~chunk.named if own_row else None)
 
 
+def mark_conflicts(hazards: Entries, conflicts: Locks) -> None:
+    """For BatchWrite, whose groups are applied in any order: no request may hold a conflict."""
+    resources, rows, exclusive = conflicts
+    for kind, holders, opponents in ((0, exclusive, None), (1, ~exclusive, exclusive)):
+        held = mix(resources, np.uint64(kind))
+        hazards.add(rows, held, RISK, holders, value=1)
+        hazards.add(rows, held, MEND, opponents)
+
+
 def _any_row(table: Table) -> int:
     return label("any row", table.name)
+
+
+def _any_parent(key: ForeignKey) -> int:
+    return label("any parent", key.table, key.name)
 
 
 def _unlike_any(chunk: Effects) -> Vector:
@@ -98,7 +112,7 @@ def _foreign_keys(hazards: Entries, chunk: Effects) -> None:
     for key in table.foreign_keys:
         known, unknown = chunk.values(key.columns, nulls=False)
         hazards.add(rows, chunk.hashes(key.columns, *referenced(key)), RISK, known, value=1)
-        hazards.add(rows, label("unseen", key.table, key.name), RISK, unknown, value=1)
+        hazards.add(rows, _any_parent(key), RISK, unknown, value=1)
         if chunk.overwrites(key.columns):
             hazards.add(rows, foreign_key(key), MEND)
 
@@ -107,7 +121,7 @@ def _foreign_keys(hazards: Entries, chunk: Effects) -> None:
         values = chunk.hashes(key.referenced, *referenced(key))
         sets = chunk.sets(key.referenced)
         if sets:
-            hazards.add(rows, label("unseen", key.table, key.name), MEND)
+            hazards.add(rows, _any_parent(key), MEND)
             hazards.add(rows, _any_row(schema.table(key.table)), MEND, unknown)
         if set(key.referenced) <= set(table.key):
             hazards.add(rows, values, MEND | SETTLES, known)
@@ -126,6 +140,7 @@ def _foreign_keys(hazards: Entries, chunk: Effects) -> None:
         if removal.declared and (chunk.deletes or removal is not chunk.removals[0]):
             for key in schema.references(removal.table):
                 hazards.add(rows, foreign_key(key), RISK, value=1)
+                hazards.add(rows, _any_parent(key), RISK, value=1)
             for key in removal.table.foreign_keys:
                 if key is not removal.through:
                     hazards.add(rows, foreign_key(key), MEND)

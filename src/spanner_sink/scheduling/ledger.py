@@ -25,22 +25,23 @@ class Locks(NamedTuple):
         return Locks(*(column[mask] for column in self))
 
 
-def sort_locks(entries: Entries) -> tuple[Locks, Locks, Vector]:
-    """All locks; those in conflict; and the resources shared so widely that they are left out."""
+def sort_locks(entries: Entries) -> tuple[Locks, Locks]:
+    """The locks that may matter within the window, and those of them that are in conflict.
+
+    A resource that every row shares and none takes exclusively, as most of the wide ones are,
+    is left out: it would double the work.
+    """
     contested = entries.shared_by_all(EXCLUSIVE)
-    packed, wide = [], set()
-    for rows, resource, exclusive, _ in entries.all:
-        if isinstance(resource, int) and resource not in contested:
-            wide.add(resource)
-        else:
-            low = (rows << 1 | exclusive).view(np.uint64)
-            packed.append(spread(resource, len(rows)) << _LOW_BITS | low)
+    packed = [
+        spread(resource, len(rows)) << _LOW_BITS | (rows << 1 | exclusive).view(np.uint64)
+        for rows, resource, exclusive, _ in entries.all
+        if not isinstance(resource, int) or resource in contested
+    ]
     words = np.concatenate(packed)
     words.sort()
-    low = words.view(np.int64) & (2 << ROW_BITS) - 1
-    locks = Locks(words >> _LOW_BITS, low >> 1, (low & 1).astype(bool))
-    conflicts = locks.select(flags_by_resource(locks.resources, locks.exclusive))
-    return locks, conflicts, np.array(list(wide), np.uint64) << _LOW_BITS >> _LOW_BITS
+    tail = words.view(np.int64) & (2 << ROW_BITS) - 1
+    locks = Locks(words >> _LOW_BITS, tail >> 1, (tail & 1).astype(bool))
+    return locks, locks.select(flags_by_resource(locks.resources, locks.exclusive))
 
 
 def components(conflicts: Locks, rank: Vector) -> Vector:
@@ -81,19 +82,30 @@ def waits_within(conflicts: Locks, batch_of: Vector) -> Waits:
 class Ledger:
     """The locks of one window, by batch, for later windows to consult."""
 
-    def __init__(self, locks: Locks, wide: Vector, batch_of: Vector, batches: int) -> None:
+    def __init__(self, entries: Entries, locks: Locks, batch_of: Vector) -> None:
         held_by, exclusive = batch_of[locks.rows], locks.exclusive
         self._exclusive = locks.resources[exclusive], held_by[exclusive]
-        self._shared = (
-            np.concatenate([locks.resources[~exclusive], wide.repeat(batches)]),
-            np.concatenate([held_by[~exclusive], np.arange(len(wide) * batches) % batches]),
-        )
+        self._shared = locks.resources[~exclusive], held_by[~exclusive]
+        self._batch_of = batch_of
+        self._contested = entries.shared_by_all(EXCLUSIVE)
+        self._left_out = [
+            (resource, rows)
+            for rows, resource, _, _ in entries.all
+            if isinstance(resource, int) and resource not in self._contested
+        ]
 
     def waits_for(self, earlier: "Ledger") -> Waits:
-        for ours in (self._exclusive, self._shared):
+        for ours in (self._exclusive, *self._shared_with(earlier)):
             yield from _distinct(*_meet(ours, earlier._exclusive, last=True))
-        theirs, first = _meet(earlier._shared, self._exclusive, last=False)
-        yield from _distinct(first, theirs)
+        for theirs in earlier._shared_with(self):
+            yield from _distinct(*reversed(_meet(theirs, self._exclusive, last=False)))
+
+    def _shared_with(self, other: "Ledger") -> Iterator[tuple[Vector, Vector]]:
+        yield self._shared
+        for resource, rows in self._left_out:
+            if resource in other._contested:
+                batches = np.unique(self._batch_of[rows])
+                yield spread(resource, len(batches)) << _LOW_BITS >> _LOW_BITS, batches
 
 
 def _meet(
@@ -101,8 +113,8 @@ def _meet(
 ) -> tuple[Vector, Vector]:
     """The batches of the locks that conflict, and the first or last batch each conflicts with."""
     (wanted, batches), (resources, holders) = locks, exclusive
-    if not len(resources):
-        return batches[:0], holders
+    if not len(resources) or not len(wanted):
+        return batches[:0], holders[:0]
     at = resources.searchsorted(wanted, "right") - 1 if last else resources.searchsorted(wanted)
     found = resources.take(at, mode="clip") == wanted
     return batches[found], holders[at[found]]

@@ -14,7 +14,7 @@ from spanner_sink.options import OrderingMode, SpannerWriterOptions, WriteMethod
 from spanner_sink.scheduling import batching, ledger
 from spanner_sink.scheduling.effects import Effects
 from spanner_sink.scheduling.entries import Entries
-from spanner_sink.scheduling.hazards import MEND, RISK, Hazards, mark_hazards
+from spanner_sink.scheduling.hazards import Hazards, mark_conflicts, mark_hazards
 from spanner_sink.scheduling.locks import EVERYTHING, EXCLUSIVE, take_locks
 from spanner_sink.scheduling.unique import Lookup, claim_unique_values
 from spanner_sink.scheduling.window import Window
@@ -47,7 +47,7 @@ def plan(
     claims, unique_values = claim_unique_values(effects, taken, lookup)
     for each in effects:
         take_locks(locks, each, claims[each])
-    held, conflicts, wide = ledger.sort_locks(locks)
+    held, conflicts = ledger.sort_locks(locks)
 
     # `order` lists the mutations, numbered as received, by position.
     order, component = _by_key(effects, count), np.arange(count)
@@ -60,15 +60,13 @@ def plan(
     window = Window(schema, chunks, places[order], component)
     window.batches = batching.cut(window, options)
     batch_of = np.repeat(np.arange(len(window.batches)), [*map(len, window.batches)])[position]
-    window.ledger = ledger.Ledger(held, wide, batch_of, len(window.batches))
+    window.ledger = ledger.Ledger(locks, held, batch_of)
     window.unique_values = unique_values
     if len(conflicts.rows):
         window.waits = list(set(ledger.waits_within(conflicts, batch_of)))
         hazards = Entries()
         if options.effective_write_method is WriteMethod.BATCH_WRITE:
-            # Its groups are applied in any order, so no two in a request may conflict.
-            values = (conflicts.exclusive * (conflicts.rows + 1)).view(np.uint64)
-            hazards.add(conflicts.rows, conflicts.resources, RISK | MEND, value=values)
+            mark_conflicts(hazards, conflicts)
         else:
             for each in effects:
                 mark_hazards(hazards, each, claims[each])

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from spanner_sink.encoding.arrays import Vector
-from spanner_sink.encoding.identity import Key
+from spanner_sink.encoding.identity import Key, label
 from spanner_sink.scheduling.effects import Effects, unique_indexes
 from spanner_sink.scheduling.entries import run_starts
 from spanner_sink.schema import Index, Table
@@ -37,7 +37,7 @@ class Owners(NamedTuple):
 class Claim(NamedTuple):
     """What one chunk's mutations ask of one unique index. All but `values` are masks."""
 
-    index: Index
+    unique: Index
     values: Vector
     known: Vector
     contested: Vector
@@ -50,31 +50,43 @@ def claim_unique_values(
     chunks: Sequence[Effects], pending: Iterable[Owners], lookup: Lookup
 ) -> tuple[dict[Effects, list[Claim]], list[Owners]]:
     """Each chunk's claims, and the values that the window writes."""
-    writers: dict[tuple[str, Index], list[tuple[Effects, Vector]]] = defaultdict(list)
+    writers: dict[tuple[str, Index], list[Effects]] = defaultdict(list)
     for chunk in chunks:
         for index in unique_indexes(chunk.table):
-            known, _ = chunk.values(index.key, nulls=not index.null_filtered)
-            writers[chunk.table.name, index].append((chunk, known))
+            writers[chunk.table.name, index].append(chunk)
     claims: dict[Effects, list[Claim]] = defaultdict(list)
     written, pending = [], list(pending)
     for (_, index), some in writers.items():
-        table = some[0][0].table
-        own = [Owners(_values(c, index)[known], _owners(c)[known]) for c, known in some]
-        keys = pa.concat_arrays([c.written(index.key).key.encoded(known) for c, known in some])
-        held = _holders(table, index, keys, lookup) if len(keys) else own[0]
-        shared = _with_several_owners([*own, *pending, held or own[0]])
+        own, made = _claim(index, some, pending, lookup)
         written += own
-        computed = any(
-            column.generated or column.allows_commit_timestamp
-            for column in map(table.column, index.key)
-        )
-        for chunk, known in some:
-            values = _values(chunk, index)
-            _, unknown = chunk.values(index.key, nulls=not index.null_filtered)
-            contested = known & np.isin(values, shared) | unknown & (not computed)
-            opaque = unknown & computed | known & (held is None)
-            claims[chunk].append(Claim(index, values, known, contested, opaque))
+        for chunk, claim in zip(some, made, strict=True):
+            claims[chunk].append(claim)
     return claims, written
+
+
+def _claim(
+    index: Index, chunks: Sequence[Effects], pending: Sequence[Owners], lookup: Lookup
+) -> tuple[list[Owners], list[Claim]]:
+    table = chunks[0].table
+    computed = any(c.generated or c.allows_commit_timestamp for c in map(table.column, index.key))
+    parts = [(c, *c.values(index.key, nulls=not index.null_filtered)) for c in chunks]
+    own = [Owners(_values(c, index)[known], _owners(c)[known]) for c, known, _ in parts]
+    # A write of part of a value may make up any value at all, so while one is pending every
+    # value is contested. It is recorded as a value of its own that has two owners.
+    anything = np.full(2, label("any value", table.name, index.name), np.uint64)
+    if not computed and any(unknown.any() for _, _, unknown in parts):
+        own.append(Owners(anything, np.arange(2, dtype=np.uint64)))
+    keys = pa.concat_arrays([c.written(index.key).key.encoded(known) for c, known, _ in parts])
+    held = _holders(table, index, keys, lookup) if len(keys) else own[0]
+    shared = _with_several_owners([*own, *pending, held or own[0]])
+    claims = []
+    for chunk, known, unknown in parts:
+        values = _values(chunk, index)
+        taken = np.isin(values, shared) | (anything[0] in shared)
+        contested = known & taken | unknown & (not computed)
+        opaque = unknown & computed | known & (held is None)
+        claims.append(Claim(index, values, known, contested, opaque))
+    return own, claims
 
 
 def _values(chunk: Effects, index: Index) -> Vector:

@@ -82,7 +82,8 @@ class _Catalog:
 
     def _name(self, row: Row, column: str = "table_name") -> str:
         default = "public" if self._postgres else ""
-        return f"{row['table_schema']}." * (row["table_schema"] != default) + str(row[column])
+        owner = row["table_schema"]
+        return str(row[column]) if owner == default else f"{owner}.{row[column]}"
 
     def _group(self, view: str, *by: str) -> dict[tuple[str, ...], list[Row]]:
         groups = defaultdict(list)

@@ -164,7 +164,8 @@ class SpannerWriter:
         names, batches = streams.open_stream(data)
         form, wanted, _ = self._part(table, names, operation)
         deletion = None if deletes is None else self._part(table, names, Operation.DELETE)
-        deletes, positions = _per_row(deletes, np.bool_), _per_row(positions, np.int64)
+        deletes = _per_row(deletes, "b", "deletes must be booleans, with no nulls")
+        positions = _per_row(positions, "iu", "positions must be integers, with no nulls")
         start = 0
         for batch in batches:
             span = slice(start, start := start + len(batch))
@@ -254,15 +255,33 @@ class SpannerWriter:
 _BULK_OPERATIONS = [each for each in Operation if each is not Operation.DELETE_RANGE]
 
 
-def _per_row(values: Any, dtype: type) -> Vector | None:
+def _per_row(values: Any, kinds: str, complaint: str) -> Vector | None:
     """A copy, since the caller may reuse its array."""
-    return None if values is None else np.array(np.asarray(values), dtype)
+    array = None if values is None else np.asarray(values).copy()
+    if array is not None and array.size and (array.ndim != 1 or array.dtype.kind not in kinds):
+        raise ConfigurationError(complaint)
+    return array
 
 
 def _forgotten(engine: Engine) -> None:
-    if engine.process == os.getpid() and (left := engine.metrics().buffered):
+    """Runs when an open writer is collected, or at exit."""
+    if engine.process != os.getpid():
+        return
+    if left := engine.metrics().buffered:
         _log.warning(
             "A SpannerWriter was not closed, and %d mutations may never be written. "
             "Use it in a `with` block, or call close()",
             left,
         )
+    if threading.main_thread().is_alive():
+        # A collection can happen on any thread, even inside the writer's own locks.
+        threading.Thread(target=_close_quietly, args=[engine], daemon=True).start()
+
+
+def _close_quietly(engine: Engine) -> None:
+    try:
+        engine.close()
+    except Exception as error:
+        _log.error("A SpannerWriter that was not closed failed to write: %s", error)
+    finally:
+        engine.stop()

@@ -38,7 +38,7 @@ class _Condition(NamedTuple):
 
     columns: tuple[str, ...]
     target: Table
-    index: Index | None
+    through: Index | None
     refused_if_found: bool
     message: str
     rows: Vector
@@ -96,7 +96,8 @@ class Judge:
         All that the request waited for is settled, so the database is as its first mutations
         would meet it. A later one of a component is judged only if all before it fail too.
         """
-        window, messages = request.window, {}
+        window = request.window
+        messages: dict[int, str] = {}
         for chunk, positions, indices in window.by_chunk(request.rows):
             if chunk.shape.table and not chunk.shape.form.key:
                 effects = Effects(chunk.take(indices), chunk.shape.table, window.schema, positions)
@@ -111,9 +112,9 @@ class Judge:
 
     def _failing(self, effects: Effects, condition: _Condition) -> Vector:
         target, rows = condition.target, condition.rows.nonzero()[0]
-        names = condition.index.key if condition.index else target.key
+        names = condition.through.key if condition.through else target.key
         keys = effects.written(condition.columns).key.encoded(condition.rows)
-        found = self._reads.lookup(target, condition.index, keys, names) if len(rows) else None
+        found = self._reads.lookup(target, condition.through, keys, names) if len(rows) else None
         if not found:
             return rows[:0]
         count = len(found[names[0]])

@@ -88,10 +88,10 @@ class Pipeline:
             if fresh.same_as(self.schema):
                 return False
             with self._sender.critical():
-                self._adopt(fresh)
+                self.adopt(fresh)
             return True
 
-    def _adopt(self, schema: Schema) -> None:
+    def adopt(self, schema: Schema) -> None:
         with self._sender.scheduling() as scheduler:
             scheduler.pause()
         self._sender.wait_until_quiet()
