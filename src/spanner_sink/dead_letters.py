@@ -88,7 +88,8 @@ class DeadLetters:
 
     def __iter__(self) -> Iterator[FailedMutation]:
         for path in self.files():
-            yield from read_file(path)
+            with path.open("rb") as file:
+                yield from (failed for _, failed in scan(file))
 
     @contextmanager
     def _storing(self) -> Iterator[None]:
@@ -104,14 +105,14 @@ class DeadLetters:
         missing = [path for path in (self.directory, *self.directory.parents) if not path.exists()]
         self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         for path in missing:
-            sync_directory(path.parent)
+            _sync_directory(path.parent)
 
     def _create(self) -> BinaryIO:
         self._make_directory()
         name = f"refused-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}-{secrets.token_hex(6)}.jsonl"
-        file = open(self.directory / name, "xb", buffering=0, opener=private)  # noqa: SIM115
+        file = open(self.directory / name, "xb", buffering=0, opener=_private)  # noqa: SIM115
         lock(file, wait=True)
-        sync_directory(self.directory)
+        _sync_directory(self.directory)
         return file
 
     def _sync(self) -> None:
@@ -128,24 +129,32 @@ class DeadLetters:
                     self._file = None
 
 
-def read_file(path: Path) -> Iterator[FailedMutation]:
-    """The records of one file. A damaged line raises `DeadLetterError`, naming the line."""
-    with path.open("rb") as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), 1):
-            if len(line) > MAX_LINE_BYTES:
-                raise DeadLetterError(f"{path}, line {number}: over {MAX_LINE_BYTES >> 20} MiB")
-            if line.isspace():
-                continue
-            try:
-                yield failure_json.loads(line)
-            except DeadLetterError as error:
-                if line.endswith(b"\n") or not isinstance(error, NotJsonError):
-                    raise DeadLetterError(f"{path}, line {number}: {error}") from None
-                # Its writer died before flushing, so the row was never reported as settled.
-                _log.warning("%s ends in an unfinished line, which is ignored", path)
+def scan(file: BinaryIO) -> Iterator[tuple[int, FailedMutation]]:
+    """A file's records, each with its offset. A damaged line raises `DeadLetterError`."""
+    offset = 0
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), 1):
+        if len(line) > MAX_LINE_BYTES:
+            raise DeadLetterError(f"{file.name}, line {number}: over {MAX_LINE_BYTES >> 20} MiB")
+        try:
+            if not line.isspace():
+                yield offset, failure_json.loads(line)
+        except DeadLetterError as error:
+            if line.endswith(b"\n") or not isinstance(error, NotJsonError):
+                raise DeadLetterError(f"{file.name}, line {number}: {error}") from None
+            # Its writer died before flushing, so the row was never reported as settled.
+            _log.warning("%s ends in an unfinished line, which is ignored", file.name)
+        offset += len(line)
 
 
-def private(path: str, flags: int) -> int:
+def remove(file: BinaryIO) -> None:
+    """Delete an open file, where possible before its lock is released."""
+    if sys.platform == "win32":
+        file.close()
+    os.unlink(file.name)
+    _sync_directory(Path(file.name).parent)
+
+
+def _private(path: str, flags: int) -> int:
     """An `opener` for files that only their owner may read."""
     return os.open(path, flags, 0o600)
 
@@ -160,7 +169,7 @@ def lock(file: BinaryIO, *, wait: bool = False) -> bool:
     return True
 
 
-def sync_directory(directory: Path) -> None:
+def _sync_directory(directory: Path) -> None:
     """Make a file's creation, renaming or removal durable."""
     if sys.platform != "win32":
         descriptor = os.open(directory, os.O_RDONLY)

@@ -1,11 +1,11 @@
 """The `spanner-sink` command. Each subcommand imports Arrow, gRPC or Flink only once it runs."""
 
-from importlib import import_module
-from importlib.util import find_spec
+import sys
 from typing import Annotated
 
 import typer
 
+from spanner_sink.cli import demo, load, replay, serve, sql
 from spanner_sink.errors import SpannerSinkError
 
 app = typer.Typer(
@@ -35,15 +35,30 @@ def _root(
     """Write to Google Cloud Spanner: in order, at least once, fast."""
 
 
-for _name in ("load", "replay", "sql", "serve", "demo"):
-    if find_spec(f"{__name__}.{_name}"):
-        app.command()(getattr(import_module(f"{__name__}.{_name}"), _name))
+for _command in (load.load, replay.replay, sql.sql, serve.serve, demo.demo):
+    app.command()(_command)
 
 
-def main() -> None:
+def run(arguments: list[str]) -> None:
+    """Run a command line. Always ends in SystemExit."""
     try:
-        app(prog_name="spanner-sink")
+        app(arguments, prog_name="spanner-sink")
     except (SpannerSinkError, OSError) as error:
         for line in (f"Error: {error}", *getattr(error, "__notes__", ())):
             typer.echo(line, err=True)
         raise SystemExit(1) from None
+
+
+class _NoPandas:
+    """pyarrow imports pandas wherever it is installed, which would double a small load's time."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
+def main() -> None:
+    if sys.argv[1:2] in (["load"], ["replay"]):
+        sys.meta_path.insert(0, _NoPandas)
+    run(sys.argv[1:])

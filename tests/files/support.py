@@ -1,0 +1,99 @@
+"""Runs the command line against a local Spanner."""
+
+import io
+import json
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+
+from hypothesis import settings
+
+from spanner_sink import DeadLetters, Mutation, SpannerWriter, cli
+
+quick = settings(max_examples=200, derandomize=True, deadline=None, database=None)
+
+COMMAND = [sys.executable, "-m", "spanner_sink"]
+TABLES = {
+    "Items": """(
+        Id INT64 NOT NULL, Name STRING(MAX), Amount NUMERIC, Ratio FLOAT64, Active BOOL, Day DATE,
+        Seen TIMESTAMP, Data BYTES(MAX), Doc JSON, Tags ARRAY<STRING(MAX)>, Counts ARRAY<INT64>,
+        Docs ARRAY<JSON>, Blobs ARRAY<BYTES(MAX)>
+    ) PRIMARY KEY (Id)""",
+    "People": """(
+        Id INT64 NOT NULL, Name STRING(10) NOT NULL, Note STRING(MAX),
+        Low STRING(10) AS (LOWER(Name)) STORED
+    ) PRIMARY KEY (Id)""",
+    "Pets": """(Id INT64 NOT NULL, Pet INT64 NOT NULL) PRIMARY KEY (Id, Pet),
+        INTERLEAVE IN PARENT People ON DELETE CASCADE""",
+    "Visits": """(
+        Visit INT64, Person INT64, CONSTRAINT Visitor FOREIGN KEY (Person) REFERENCES People (Id)
+    ) PRIMARY KEY (Visit)""",
+}
+DDL = ";".join(f"CREATE TABLE {name} {body}" for name, body in TABLES.items())
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def summary(self):
+        return json.loads(self.out)
+
+    @property
+    def counts(self):
+        return tuple(self.summary[name] for name in ("read", "written", "refused", "skipped"))
+
+
+def run(*arguments):
+    out, err = io.StringIO(), io.StringIO()
+    with redirect_stdout(out), redirect_stderr(err):
+        try:
+            cli.run([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            return Result(stop.code, out.getvalue(), err.getvalue())
+    raise AssertionError("the command did not exit")
+
+
+class Database:
+    def __init__(self, local):
+        self.local = local
+        self.flags = ["--database", local.database, "--emulator-endpoint", local.endpoint]
+
+    def load(self, files, *flags, code=0):
+        """`files` is a name, or maps names to the contents to give them."""
+        if isinstance(files, dict):
+            for name, content in files.items():
+                Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+        names = [files] if isinstance(files, str) else files
+        return self._run("load", *names, *flags, code=code)
+
+    def replay(self, *flags, code=0):
+        return self._run("replay", "letters", *flags, code=code)
+
+    def rows(self, table, columns=None):
+        return self.local.rows(table, columns and columns.split(","))
+
+    def clear(self):
+        with SpannerWriter(self.local.database, emulator_endpoint=self.local.endpoint) as writer:
+            for table in reversed(TABLES):
+                writer.write(Mutation.delete_all(table))
+
+    def _run(self, *arguments, code):
+        result = run(*arguments, *self.flags, "--json")
+        assert result.code == code, result
+        return result
+
+
+KEEP = ("--dead-letters", "letters")
+
+
+def letters():
+    return sorted(DeadLetters("letters"), key=lambda each: (each.source, each.position))
+
+
+def json_lines(*records):
+    return "".join(f"{json.dumps(record)}\n" for record in records)

@@ -1,0 +1,225 @@
+"""An interrupted load carries on without gaps, and not from zero."""
+
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pyarrow import parquet
+
+from spanner_sink import DeadLetters
+from spanner_sink.files import load
+from spanner_sink.files.progress import FileProgress, Progress, read_progress
+from spanner_sink.files.settings import InputError, Settings
+from spanner_sink.mutation import Operation
+from tests.files.support import KEEP, json_lines, letters, quick
+
+ROWS = [(n, f"n{n}") for n in range(200)]
+RECORDS = [{"Id": key, "Name": name} for key, name in ROWS]
+INSERT = ("--operation", "insert")
+
+
+def as_csv(rows):
+    return "Id,Name\n" + "".join(f"{key},{name}\n" for key, name in rows)
+
+
+@pytest.fixture
+def eager(monkeypatch, small_blocks):
+    """Saves after every block."""
+    monkeypatch.setattr(load, "SAVE_SECONDS", 0)
+
+
+def interrupt(db, files, *flags):
+    """Stops a load at its third commit, which lands all the same."""
+    db.local.faults.next("Commit", 2).delay(0)
+    db.local.faults.next("Commit").lose_reply("PERMISSION_DENIED")
+    assert "--resume" in db.load(files, *flags, code=1).err
+
+
+@pytest.mark.usefixtures("eager")
+@pytest.mark.parametrize("operation", ["upsert", "insert"])
+@pytest.mark.parametrize("name", ["people.csv", "people.jsonl", "people.parquet"])
+def test_resumes_where_it_stopped(embedded, name, operation):
+    Path("people.csv").write_text(as_csv(ROWS))
+    Path("people.jsonl").write_text(json_lines(*RECORDS))
+    parquet.write_table(pa.Table.from_pylist(RECORDS), "people.parquet", row_group_size=30)
+    interrupt(embedded, name, "--operation", operation)
+    summary = embedded.load(name, "--operation", operation, "--resume").summary
+    assert 0 < summary["earlier_read"] == len(ROWS) - summary["read"]
+    assert bool(summary["skipped"]) == (operation == "insert")
+    assert embedded.rows("People", "Id,Name") == ROWS
+    assert embedded.load(name, "--operation", operation, "--resume").counts == (0, 0, 0, 0)
+
+
+@pytest.mark.usefixtures("eager")
+def test_only_inserts_that_were_in_doubt_are_excused_and_even_those_are_kept(embedded):
+    interrupt(embedded, {"people.csv": as_csv([*ROWS, (0, "again")])}, *INSERT, *KEEP)
+    summary = embedded.load("people.csv", *INSERT, *KEEP, "--resume", code=3).summary
+    assert [(each.position, each.possible_replay) for each in letters()] == [(202, False)]
+    excused = list(DeadLetters("letters/already-present"))
+    assert len(excused) == summary["skipped"] > 0
+    assert all(each.possible_replay for each in excused)
+
+
+def test_resuming_does_not_wave_through_the_duplicate_that_stopped_the_load(db):
+    db.load({"people.csv": "Id,Name\n1,a\n2,b\n1,c\n"}, *INSERT, code=1)
+    db.load("people.csv", *INSERT, "--resume", code=1)
+    db.load("people.csv", *INSERT, "--resume", *KEEP, code=3)
+    assert letters()[-1].values == {"Id": "1", "Name": "c"}
+
+
+@pytest.mark.usefixtures("eager")
+def test_rows_refused_before_the_interruption_still_set_the_exit_code(embedded):
+    interrupt(embedded, {"people.csv": as_csv([("x", "bad"), *ROWS])}, *KEEP)
+    summary = embedded.load("people.csv", *KEEP, "--resume", code=3).summary
+    assert (summary["earlier_refused"], summary["refused"], len(letters())) == (1, 0, 1)
+
+
+def test_finished_files_are_not_read_again(embedded):
+    files = {"people.csv": as_csv(ROWS), "pets.csv": "Id,Pet\n1,1\n999,1\n"}
+    embedded.load(files, code=1)
+    assert embedded.load(list(files), "--resume", *KEEP, code=3).counts == (2, 1, 1, 0)
+
+
+@pytest.mark.usefixtures("eager")
+def test_refuses_if_the_file_or_its_reading_changed(embedded):
+    interrupt(embedded, {"people.csv": as_csv(ROWS)})
+    assert "--trim differs" in embedded.load("people.csv", "--resume", "--trim", code=1).err
+    before = os.stat("people.csv")
+    Path("people.csv").write_text(as_csv(ROWS).replace("n7", "m7"))
+    os.utime("people.csv", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert "people.csv has changed" in embedded.load("people.csv", "--resume", code=1).err
+
+
+def test_progress_belongs_to_one_database(db, embedded):
+    db.load({"people.csv": as_csv(ROWS)})
+    assert embedded.load("people.csv", "--resume").counts == (200, 200, 0, 0)
+    db.load("people.csv", "--progress-file", "p")
+    result = embedded.load("people.csv", "--progress-file", "p", "--resume", code=1)
+    assert "another database" in result.err
+
+
+def test_a_home_that_cannot_be_written_does_not_stop_a_load(db):
+    Path("state").touch()
+    assert "Cannot save progress" in db.load({"people.csv": as_csv(ROWS)}).out
+    assert len(db.rows("People")) == len(ROWS)
+
+
+def saved(path="progress"):
+    progress = read_progress(Path(path))
+    return progress.read if progress else 0
+
+
+OFTEN = """
+from spanner_sink import cli
+from spanner_sink.files import load, records
+load.SAVE_SECONDS, records.BLOCK_BYTES = 0.05, 2048
+cli.main()
+"""
+
+
+def start(db, command, *flags):
+    arguments = ["load", "people.csv", *db.flags, "--progress-file", "progress", *flags]
+    return subprocess.Popen([*command, *arguments], stdout=subprocess.PIPE, text=True)
+
+
+def wait_for_progress(process):
+    before = saved()
+    while saved() == before:
+        assert process.poll() is None, "the load ended before it could be stopped"
+        time.sleep(0.005)
+
+
+def kill_and_resume(db, command, *, rows, kills, rate, latest, operation):
+    """Rows repeat keys and some are bad, so that a gap or a change of order would show."""
+    draw = random.Random(1)
+    keys = range(rows) if operation == "insert" else draw.choices(range(rows), k=rows)
+    data = [(key, "far too long" if n % 997 == 0 else f"n{n}") for n, key in enumerate(keys)]
+    Path("people.csv").write_text(as_csv(data))
+    flags = ["--resume", "--operation", operation, *KEEP]
+    for _ in range(kills):
+        with start(db, command, *flags, "--max-rows-per-second", str(rate)) as process:
+            wait_for_progress(process)
+            time.sleep(draw.uniform(0, latest))
+            process.kill()
+        assert process.returncode == -signal.SIGKILL
+    summary = db.load("people.csv", *flags, "--progress-file", "progress", code=3).summary
+    assert 0 < summary["earlier_read"] == rows - summary["read"]
+    clean = {key: name for key, name in data if name != "far too long"}
+    assert db.rows("People", "Id,Name") == sorted(clean.items())
+    assert {each.position for each in letters()} == set(range(2, rows + 2, 997))
+
+
+@pytest.mark.parametrize("operation", ["upsert", "insert"])
+def test_sigkill(db, operation):
+    command = [sys.executable, "-c", OFTEN]
+    kill_and_resume(db, command, rows=4000, kills=2, rate=1500, latest=0.1, operation=operation)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("operation", ["upsert", "insert"])
+def test_twenty_sigkills(db, operation):
+    command = [sys.executable, "-c", OFTEN]
+    kill_and_resume(db, command, rows=100_000, kills=20, rate=5000, latest=0.8, operation=operation)
+
+
+def test_ctrl_c_says_how_far_it_got(db):
+    Path("people.csv").write_text(as_csv((n, "a") for n in range(20_000)))
+    with start(db, [sys.executable, "-c", OFTEN], "--max-rows-per-second", "1000") as process:
+        wait_for_progress(process)
+        process.send_signal(signal.SIGINT)
+        assert process.stdout.read().startswith("Interrupted. Read ")
+    assert process.returncode == 130
+
+
+VERSION_1 = """{"version": 1, "target": "projects/p/instances/i/databases/d",
+"settings": {"operation": "insert", "null": ["NA"]},
+"files": [{"source": "/data/a.csv", "table": "A", "fingerprint": "9:1:ab", "done": 5, "sent": 8,
+"finished": false}], "read": 4, "refused": 1, "stopped_at_duplicate": false}"""
+
+
+def test_version_1_stays_readable():
+    Path("progress").write_text(VERSION_1)
+    progress = read_progress(Path("progress"))
+    assert progress.files == [FileProgress("/data/a.csv", "A", "9:1:ab", done=5, sent=8)]
+    assert (progress.read, progress.refused) == (4, 1)
+    assert progress.default_path().name == "load-a256f4d1841a29c825b6aa950fc21e63.json"
+    settings = Settings(operation=Operation.INSERT, null=("NA",))
+    Progress.start(progress.target, settings, progress.files).check_continues(progress)
+
+
+def test_a_later_version_is_named():
+    Path("progress").write_text('{"version": 2}')
+    with pytest.raises(InputError, match="version 2, and needs a newer"):
+        read_progress(Path("progress"))
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return tmp_path_factory.mktemp("progress") / "progress"
+
+
+@quick
+@given(data=st.data())
+def test_an_altered_file_is_refused_or_read_as_written(path, data):
+    record = json.loads(VERSION_1)
+    part = data.draw(st.sampled_from([record, record["files"][0]]))
+    junk = st.sampled_from([None, True, -1, 3, 2**63, 1.0, "", "x", [], [1], [{}], {}, {"a": 1}])
+    part[data.draw(st.sampled_from([*part, "other"]))] = data.draw(junk)
+    path.write_text(json.dumps(record)[: data.draw(st.none() | st.integers(0, 300))])
+    try:
+        progress = read_progress(path)
+    except InputError:
+        return
+    assert {"version": 1, **asdict(progress)} == record
+    assert all(type(each.done) is int and each.done >= 0 for each in progress.files)

@@ -1,0 +1,145 @@
+"""Every format loads from a file, compressed, from a pipe and from Cloud Storage."""
+
+import bz2
+import gzip
+import io
+import lzma
+import subprocess
+import sys
+import time
+import zipfile
+from datetime import UTC, datetime
+from decimal import Decimal
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+from pyarrow import parquet
+
+from tests.files.support import COMMAND, KEEP, json_lines, letters
+
+ROWS = [(1, "007"), (2, "é")]
+TABLE = pa.table({"id": [1, 2], "NAME": pa.array(["007", "é"]).dictionary_encode()})
+CSV = "Id,Name\n1,007\n2,é\n".encode()
+
+
+def as_parquet(table, **options):
+    sink = io.BytesIO()
+    parquet.write_table(table, sink, **options)
+    return sink.getvalue()
+
+
+def as_arrow(new):
+    sink = io.BytesIO()
+    with new(sink, TABLE.schema) as writer:
+        writer.write_table(TABLE, max_chunksize=1)
+    return sink.getvalue()
+
+
+def as_zip(*names):
+    sink = io.BytesIO()
+    with zipfile.ZipFile(sink, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in names:
+            archive.writestr(name, CSV)
+    return sink.getvalue()
+
+
+FILES = {
+    "items.csv.gz": gzip.compress(CSV[:10]) + gzip.compress(CSV[10:]),
+    "items.csv.bz2": bz2.compress(CSV),
+    "items.csv.xz": lzma.compress(CSV),
+    "items.csv.zst": pa.compress(CSV, "zstd", asbytes=True),
+    "items.csv.lz4": pa.compress(CSV, "lz4", asbytes=True),
+    "items.csv.zip": as_zip("items.csv", "__MACOSX/._items.csv"),
+    "items.jsonl.gz": gzip.compress(json_lines(*TABLE.to_pylist()).encode()),
+    "items.parquet": as_parquet(TABLE, row_group_size=1),
+    "items.parquet.gz": gzip.compress(as_parquet(TABLE)),
+    "items.arrow": as_arrow(pa.ipc.new_file),
+    "items.arrows": as_arrow(pa.ipc.new_stream),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_loads(db, name):
+    db.load({name: FILES[name]})
+    assert db.rows("Items", "Id,Name") == ROWS
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_file_cut_short_is_an_error(db, name):
+    assert f"Cannot read {name}" in db.load({name: FILES[name][:-12]}, code=1).err
+
+
+def test_an_archive_must_hold_one_file(db):
+    assert "holds 2 files" in db.load({"items.csv.zip": as_zip("a", "b")}, code=1).err
+
+
+def test_typed_columns_arrive_exactly_and_refusals_name_their_row(db):
+    table = pa.table(
+        {
+            "Id": ["1", "2.000", "3"],
+            "Amount": [Decimal("0.1"), None, Decimal("0.0000000001")],
+            "Seen": pa.array([1, 2, 3], pa.timestamp("ns", "Asia/Tokyo")),
+            "Data": [b"\xff", b"", None],
+            "Counts": [[2**53 + 1, None], [], None],
+        }
+    )
+    result = db.load({"items.parquet": as_parquet(table, row_group_size=2)}, *KEEP, code=3)
+    ((amount, seen, data, counts),) = db.rows("Items", "Amount,Seen,Data,Counts")
+    assert (amount, seen.nanosecond, data, counts) == (
+        Decimal("0.1"),
+        1,
+        b"\xff",
+        [2**53 + 1, None],
+    )
+    assert [(each.position, each.column) for each in letters()] == [(2, "Id"), (3, "Amount")]
+    assert letters()[0].values["Seen"] == "1970-01-01 00:00:00.000000002"
+    assert result.summary["causes"][0]["examples"] == ["items.parquet, row 2"]
+
+
+def test_sparks_timestamps_keep_their_range_and_their_nanoseconds(db):
+    last = datetime(9999, 12, 31, tzinfo=UTC)
+    for key, seen in enumerate([pa.array([last, None]), pa.array([1, 1], pa.timestamp("ns"))]):
+        table = pa.table({"Id": [key, key + 2], "Seen": seen})
+        db.load({"items.parquet": as_parquet(table, use_deprecated_int96_timestamps=True)})
+    (far,), (fine,), (null,), _ = db.rows("Items", "Seen")
+    assert (far, fine.nanosecond, null) == (last, 1, None)
+
+
+def test_parquet_from_standard_input(db):
+    command = [*COMMAND, "load", "-", "--table", "items", "--format", "parquet", *db.flags]
+    subprocess.run(command, input=FILES["items.parquet"], check=True)
+    assert db.rows("Items", "Id,Name") == ROWS
+
+
+def test_rows_from_a_quiet_pipe_do_not_wait_for_more(db):
+    command = [*COMMAND, "load", "-", "--table", "items", *db.flags]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0) as process:
+        process.stdin.write(CSV)
+        while db.rows("Items", "Id,Name") != ROWS:
+            assert process.poll() is None
+            time.sleep(0.05)
+    assert process.returncode == 0
+
+
+@pytest.fixture
+def bucket():
+    Path("a b").mkdir()
+    for name, data in FILES.items():
+        Path("a b", name).write_bytes(data)
+    command = [sys.executable, Path(__file__).with_name("bucket.py")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        query = f"scheme=http&endpoint_override=127.0.0.1:{int(server.stdout.readline())}"
+        yield lambda name: f"gs://anonymous@b/a b/{name}?{query}&retry_limit_seconds=2"
+        server.kill()
+
+
+@pytest.mark.parametrize("name", ["items.csv.gz", "items.csv.zip", "items.parquet", "items.arrow"])
+def test_cloud_storage(db, bucket, name):
+    db.load(bucket(name))
+    assert db.rows("Items", "Id,Name") == ROWS
+    assert db.load(bucket(name), "--resume").counts == (0, 0, 0, 0)
+
+
+def test_a_missing_object_is_named(db, bucket):
+    assert "gs://b/a b/none.csv: no such object" in db.load(bucket("none.csv"), code=1).err
