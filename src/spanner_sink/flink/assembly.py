@@ -5,6 +5,7 @@ copies a table environment's settings into its execution environment whenever it
 in the user's would change the batch sizes of their own Python functions.
 """
 
+import sys
 from collections.abc import Sequence
 from datetime import timedelta
 
@@ -13,6 +14,7 @@ from pyflink.common import Types
 from pyflink.datastream import DataStream, KeyedStream
 from pyflink.java_gateway import get_gateway
 from pyflink.table.udf import udf
+from pyflink.util.java_utils import is_local_deployment
 
 from spanner_sink.flink.columns import Family, carrier
 from spanner_sink.flink.functions import Serialize, Serializer, WriteFunction, unpack_refused
@@ -31,6 +33,9 @@ def scratch_table_env(j_env: Java, settings: dict[str, str] | None = None) -> Ja
     """
     configuration = flink().configuration.Configuration(j_env.getConfiguration())
     configuration.setString("execution.runtime-mode", "STREAMING")
+    # PyFlink does this for the users of its Table API, and the sink is one.
+    if is_local_deployment(configuration) and not configuration.containsKey("python.executable"):
+        configuration.setString("python.executable", sys.executable)
     for key, value in (settings or {}).items():
         configuration.setString(key, value)
     scratch = flink().streaming.api.environment.StreamExecutionEnvironment(configuration)

@@ -2,7 +2,7 @@
 
 import pickle
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -150,7 +150,10 @@ class Serialize(ProcessFunction):  # type: ignore[misc]
 def _several(result: Any) -> Iterable[Any]:
     if result is None:
         return ()
-    return result if isinstance(result, Iterable) and not isinstance(result, Mutation) else [result]
+    single = isinstance(result, Mutation | Mapping | str | bytes) or not isinstance(
+        result, Iterable
+    )
+    return [result] if single else result
 
 
 def _plain(mutation: Any) -> tuple[Any, ...]:

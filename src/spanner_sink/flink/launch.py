@@ -3,6 +3,8 @@
 A sink belongs to the StreamExecutionEnvironment. The Table API's own ways of starting a job
 (execute_insert, an INSERT in execute_sql, a statement set, collect) run just their own operators
 and say nothing of the rest. So from the first sink on, they raise while one is waiting.
+DataStream.execute_and_collect is meant to run the whole environment, but its step that chains
+Python operators discards all that does not feed the stream. That step is skipped.
 """
 
 import atexit
@@ -97,11 +99,11 @@ def start(t_env: TableEnvironment, j_sinks: Sequence[Java]) -> TableResult:
     return TableResult(invoke(cls, t_env._j_tenv, "executeInternal", list(j_sinks), names))
 
 
-def _waiting(t_env: TableEnvironment | None = None) -> list[SpannerWrite]:
+def _waiting(j_env: Java = None) -> list[SpannerWrite]:
     return [
         write
         for write in _attached
-        if write._is_waiting() and (t_env is None or write._j_env.equals(t_env._get_j_env()))
+        if write._is_waiting() and (j_env is None or write._j_env.equals(j_env))
     ]
 
 
@@ -124,7 +126,7 @@ def _install_guards() -> None:
 
     @wraps(before_execute)
     def guarded_before_execute(t_env: TableEnvironment) -> None:
-        if waiting := _waiting(t_env):
+        if waiting := _waiting(t_env._get_j_env()):
             raise ConfigurationError(
                 f"This would start a job without the sink {_names(waiting)}. Start the job with "
                 "env.execute(), or with execute() on what write_table returned. To add other "
@@ -134,11 +136,19 @@ def _install_guards() -> None:
 
     @wraps(execute_sql)
     def guarded_execute_sql(t_env: TableEnvironment, stmt: str) -> TableResult:
-        if _waiting(t_env) and not _starts_job(t_env, stmt):
+        if _waiting(t_env._get_j_env()) and not _starts_job(t_env, stmt):
             before_execute(t_env)
             return TableResult(t_env._j_tenv.executeSql(stmt))
         return execute_sql(t_env, stmt)
 
+    chain_for_collect = DataStream._apply_chaining_optimization
+
+    @wraps(chain_for_collect)
+    def guarded_chain_for_collect(stream: DataStream) -> None:
+        if not _waiting(stream._j_data_stream.getExecutionEnvironment()):
+            chain_for_collect(stream)
+
+    DataStream._apply_chaining_optimization = guarded_chain_for_collect
     TableEnvironment._before_execute = guarded_before_execute
     TableEnvironment.execute_sql = guarded_execute_sql
     atexit.register(_report_unstarted)

@@ -129,12 +129,20 @@ def _row_kinds(planner: Java, node: Java) -> set[str]:
 def _splitter(planner: Java, sink: Java, kinds: set[str]) -> str | None:
     """What in the plan can emit a delete for a row that is only being updated."""
     for node in _deleting(planner, sink.getInput()):
-        name = _name(node)
-        if name not in _KEEP_DELETES:
-            return f"its {name}"
+        if _name(node) not in _KEEP_DELETES and not _keeps_one_of_inserts(planner, node):
+            return f"its {_name(node)}"
     if "UPDATE_BEFORE" in kinds or (sink.upsertMaterialize() and "DELETE" in kinds):
         return "retraction, which Flink uses as the query is not known to be unique on the key,"
     return None
+
+
+def _keeps_one_of_inserts(planner: Java, node: Java) -> bool:
+    """Whether it is a deduplication, which declares deletes but only ever replaces its row."""
+    return (
+        _name(node) == "Rank"
+        and call_planner(planner, "plan.utils.RankUtil", "isTop1", node.rankRange())
+        and _row_kinds(planner, node.getInput()) == {"INSERT"}
+    )
 
 
 def _deleting(planner: Java, node: Java) -> Iterator[Java]:

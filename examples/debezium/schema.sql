@@ -1,0 +1,6 @@
+CREATE TABLE Products (
+  Id INT64 NOT NULL,
+  Name STRING(MAX) NOT NULL,
+  Price NUMERIC,
+  UpdatedAt TIMESTAMP
+) PRIMARY KEY (Id);

@@ -1,0 +1,62 @@
+"""All the tests here share one JVM. Run them through scripts/loopback."""
+
+import os
+import sys
+from contextlib import ExitStack, chdir
+from importlib.util import find_spec
+from unittest import mock
+
+import pytest
+
+from spanner_sink.cli.flink_runtime import require_flink
+from spanner_sink.testing import LocalSpanner
+
+
+class NeedsPyFlink(pytest.Module):
+    def collect(self):
+        pytest.skip("PyFlink is not installed", allow_module_level=True)
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return None if find_spec("pyflink") else NeedsPyFlink.from_parent(parent, path=module_path)
+
+
+@pytest.fixture(scope="session")
+def _jvm():
+    require_flink()
+    from pyflink.java_gateway import get_gateway
+
+    with pytest.MonkeyPatch.context() as patch:
+        # Short jobs finish sooner without the optimising compiler.
+        patch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
+        get_gateway()
+
+
+@pytest.fixture
+def env(_jvm):
+    from pyflink.common import Configuration
+    from pyflink.datastream import StreamExecutionEnvironment
+    from pyflink.util.java_utils import get_field_value
+
+    configuration = Configuration().set_string("restart-strategy.type", "none")
+    environment = StreamExecutionEnvironment.get_execution_environment(configuration)
+    environment.set_python_executable(sys.executable)
+    # PyFlink runs local workers in this process, and leaves their variables behind.
+    with mock.patch.dict(os.environ), chdir(os.getcwd()):
+        yield environment.set_parallelism(2)
+    # Discard what a test attached and never ran, or it is reported at exit.
+    get_field_value(environment._j_stream_execution_environment, "transformations").retainAll([])
+
+
+@pytest.fixture
+def t_env(env):
+    from pyflink.table import StreamTableEnvironment
+
+    return StreamTableEnvironment.create(env)
+
+
+@pytest.fixture
+def database():
+    """Starts a LocalSpanner that ends with the test."""
+    with ExitStack() as running:
+        yield lambda ddl, **options: running.enter_context(LocalSpanner(ddl, **options))

@@ -1,0 +1,70 @@
+"""Pieces of the jobs that the tests run."""
+
+import json
+import random
+import time
+
+from spanner_sink.flink import SpannerSink
+
+ITEMS = "CREATE TABLE {} (Id INT64 NOT NULL, Qty INT64) PRIMARY KEY (Id);"
+
+
+def items(*names):
+    return "".join(ITEMS.format(name) for name in names or ["Items"])
+
+
+def sink_for(local, **arguments):
+    return SpannerSink(local.database, emulator_endpoint=local.endpoint, **arguments)
+
+
+def with_clause(local, table, **more):
+    _, project, _, instance, _, database = local.database.split("/")
+    options = {
+        "connector": "spanner",
+        "project": project,
+        "instance": instance,
+        "database": database,
+        "table": table,
+        "emulator-endpoint": local.endpoint,
+    }
+    return "WITH (" + ", ".join(f"'{k}' = '{v}'" for k, v in (options | more).items()) + ")"
+
+
+def change(before, after):
+    """A line of Debezium JSON."""
+    op = "c" if before is None else "d" if after is None else "u"
+    return json.dumps({"before": before, "after": after, "op": op}) + "\n"
+
+
+def random_changes(keys, count, seed):
+    """Inserts, updates and deletes of items, and the rows that they leave."""
+    rng, state, lines = random.Random(seed), {}, []
+    for number in range(count):
+        key = rng.choice(keys)
+        before = state.pop(key, None)
+        if before is None or rng.random() < 0.8:
+            state[key] = {"Id": key, "Qty": number}
+        lines.append(change(before, state.get(key)))
+    return lines, sorted((row["Id"], row["Qty"]) for row in state.values())
+
+
+def debezium_ddl(name, columns, path):
+    return (
+        f"CREATE TABLE {name} ({columns}) WITH "
+        f"('connector' = 'filesystem', 'path' = '{path}', 'format' = 'debezium-json')"
+    )
+
+
+def debezium_table(t_env, name, columns, directory, lines):
+    path = directory / f"{name}.json"
+    path.write_text("".join(lines))
+    t_env.execute_sql(debezium_ddl(name, columns, path))
+    return t_env.from_path(name)
+
+
+def wait_until(condition, timeout=60, interval=0.05):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"Still not so after {timeout} s"
+        time.sleep(interval)
+    return result

@@ -1,0 +1,109 @@
+"""An update never reaches Spanner as a delete and an insert that would take other data with it."""
+
+import pytest
+
+from spanner_sink import ConfigurationError, SpannerWriter
+from tests.flink.jobs import change, debezium_table, items, sink_for
+
+pytestmark = pytest.mark.flink
+
+FAMILY = """
+CREATE TABLE {0} (Id INT64 NOT NULL, Qty INT64) PRIMARY KEY (Id);
+CREATE TABLE {0}Parts (Id INT64 NOT NULL, Part INT64 NOT NULL) PRIMARY KEY (Id, Part),
+  INTERLEAVE IN PARENT {0} ON DELETE CASCADE;
+"""
+REFERENCED = """
+CREATE TABLE Items (Id INT64 NOT NULL, Qty INT64) PRIMARY KEY (Id);
+CREATE TABLE ItemsParts (Part INT64 NOT NULL, Id INT64,
+  FOREIGN KEY (Id) REFERENCES Items (Id) ON DELETE CASCADE) PRIMARY KEY (Part);
+"""
+SPLITTING = {
+    "retraction": "SELECT * FROM unkeyed",
+    "Join": "SELECT a.Id, b.Qty FROM keyed a LEFT JOIN keyed b ON a.Qty = b.Id",
+    "GroupAggregate": "SELECT Qty AS Id, COUNT(*) AS Qty FROM keyed GROUP BY Qty",
+}
+
+
+@pytest.fixture
+def sources(t_env, tmp_path):
+    """Rows 1 and 2 are inserted, row 1 is updated ten times, and row 2 is deleted."""
+    lines = [change(None, {"Id": key, "Qty": 0}) for key in (1, 2)]
+    lines += [change({"Id": 1, "Qty": n}, {"Id": 1, "Qty": n + 1}) for n in range(10)]
+    lines += [change({"Id": 2, "Qty": 0}, None)]
+    columns = "Id BIGINT, Qty BIGINT"
+    debezium_table(t_env, "unkeyed", columns, tmp_path, lines)
+    debezium_table(t_env, "keyed", f"{columns}, PRIMARY KEY (Id) NOT ENFORCED", tmp_path, lines)
+
+
+def with_children(database, *names):
+    local = database("".join(map(FAMILY.format, names)))
+    with SpannerWriter(local.database, emulator_endpoint=local.endpoint) as writer:
+        for name in names:
+            writer.write_rows(name, ["Id", "Qty"], [(1, -1), (2, -1)])
+            writer.write_rows(f"{name}Parts", ["Id", "Part"], [(1, 1), (2, 1)])
+    return local
+
+
+@pytest.mark.usefixtures("sources")
+def test_children_outlive_updates_and_go_with_a_true_delete(env, t_env, database):
+    local = with_children(database, "Keyed", "Ignoring", "Counted", "Latest")
+    sink = sink_for(local, batch_rows=1)  # So that no pair of changes can share a batch.
+    events = "(VALUES (1, 1), (1, 2), (1, 3), (2, 4)) AS v (Id, Qty)"
+    latest = f"""SELECT Id, Qty FROM (
+        SELECT *, ROW_NUMBER() OVER (PARTITION BY Id ORDER BY Qty DESC) AS r FROM {events})
+        WHERE r = 1"""
+
+    sink.write_table(t_env.from_path("keyed"), "Keyed")
+    sink.write_table(t_env.from_path("unkeyed"), "Ignoring", ignore_deletes=True)
+    sink.write_table(
+        t_env.sql_query(f"SELECT Id, COUNT(*) Qty FROM {events} GROUP BY Id"), "Counted"
+    )
+    sink.write_table(t_env.sql_query(latest), "Latest")
+    env.execute()
+
+    assert (local.rows("Keyed"), local.rows("KeyedParts")) == ([(1, 10)], [(1, 1)])
+    assert local.rows("Ignoring") == [(1, 10), (2, 0)]
+    assert local.rows("Counted") == [(1, 3), (2, 1)]
+    assert local.rows("Latest") == [(1, 3), (2, 4)]
+    for name in ("Ignoring", "Counted", "Latest"):
+        assert local.rows(f"{name}Parts") == [(1, 1), (2, 1)]
+
+
+@pytest.mark.usefixtures("sources")
+@pytest.mark.parametrize("ddl", [FAMILY.format("Items"), REFERENCED], ids=["interleaved", "key"])
+def test_a_plan_that_splits_updates_is_refused_for_a_parent(t_env, database, ddl):
+    sink = sink_for(database(ddl))
+    for cause, query in SPLITTING.items():
+        with pytest.raises(ConfigurationError, match=f"{cause}.* cascade to.* ItemsParts"):
+            sink.write_table(t_env.sql_query(query), "Items", allow_column_reset=True)
+
+
+@pytest.mark.usefixtures("sources")
+def test_the_workers_refuse_it_when_the_client_could_not_look(env, t_env, database):
+    local = with_children(database, "Items")
+    sink_for(local, preflight=False).write_table(
+        t_env.from_path("unkeyed"), "Items", primary_key="Id"
+    )
+    with pytest.raises(Exception, match="would cascade to"):
+        env.execute()
+    assert local.rows("ItemsParts") == [(1, 1), (2, 1)]
+
+
+@pytest.mark.usefixtures("sources")
+def test_such_a_plan_may_not_reset_other_columns_unless_allowed(t_env, database):
+    sink = sink_for(database(items().replace("Qty INT64", "Qty INT64, Note STRING(9)")))
+    with pytest.raises(ConfigurationError, match="reset the columns it does not write: Note"):
+        sink.write_table(t_env.from_path("unkeyed"), "Items")
+    sink.write_table(t_env.from_path("unkeyed"), "Items", allow_column_reset=True)
+
+
+@pytest.mark.usefixtures("sources")
+def test_a_split_update_is_joined_again_within_a_batch(env, t_env, database):
+    local = database(items(), engine="embedded")
+    env.set_parallelism(1)
+    sink_for(local, batch_interval=600).write_table(t_env.from_path("unkeyed"), "Items")
+    env.execute()
+
+    mutations = [each for commit in local.requests.messages("Commit") for each in commit.mutations]
+    deleted = [key.values[0].string_value for each in mutations for key in each.delete.key_set.keys]
+    assert (deleted, local.rows("Items")) == (["2"], [(1, 10)])

@@ -1,0 +1,130 @@
+"""A changelog of 200,000 changes ends in the right state, whatever befalls its cluster."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from spanner_sink.cli.flink_runtime import require_flink
+from tests.flink.cluster import Cluster
+from tests.flink.jobs import debezium_ddl, items, random_changes, wait_until
+
+pytestmark = [
+    pytest.mark.flink,
+    pytest.mark.timeout(600),
+    pytest.mark.skipif(sys.platform != "linux", reason="finds the workers in /proc"),
+]
+
+CHANGES, FILES, KEYS_PER_FILE = 200_000, 8, 5_000
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    require_flink()
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
+    try:
+        cluster.start()
+        yield cluster
+    finally:
+        cluster.stop()
+
+
+class Run:
+    """The job, held in mid-flight by a slow Spanner until `finish`."""
+
+    def __init__(self, cluster, local, directory):
+        self.cluster, self.local, self._directory = cluster, local, directory
+        self._expected = []
+        for n in range(FILES):
+            keys = range(n * KEYS_PER_FILE, (n + 1) * KEYS_PER_FILE)
+            lines, rows = random_changes(keys, CHANGES // FILES, seed=n)
+            (directory / f"{n}.json").write_text("".join(lines))
+            self._expected += rows
+        local.requests.enabled = False
+        local.faults.latency = 0.2
+
+    def submit(self, *arguments):
+        columns = "Id BIGINT, Qty BIGINT, PRIMARY KEY (Id) NOT ENFORCED"
+        self.id = self.cluster.submit(
+            *arguments,
+            *("--python", Path(__file__).with_name("failover_job.py")),
+            *(self.local.database, self.local.endpoint),
+            debezium_ddl("changes", columns, self._directory),
+        )
+
+    def get(self, path=""):
+        return self.cluster.rest(f"/jobs/{self.id}{path}")
+
+    def checkpoints(self, kind):
+        return self.get("/checkpoints").get("counts", {}).get(kind, 0)
+
+    def metric(self, name):
+        vertex = next(each for each in self.get()["vertices"] if "Spanner Items" in each["name"])
+        path = f"/vertices/{vertex['id']}/subtasks/metrics?get=Spanner_Items.spanner.{name}"
+        return sum(each["sum"] for each in self.get(path))
+
+    def wait_for_progress(self):
+        """Until rows have been written, and a checkpoint that covers some has completed."""
+        wait_until(lambda: self.metric("written") > 5_000, timeout=180, interval=0.2)
+        completed = self.checkpoints("completed")
+        wait_until(lambda: self.checkpoints("completed") > completed, timeout=120, interval=0.2)
+        assert self.metric("written") < CHANGES / 2
+
+    def finish(self):
+        self.local.faults.clear()
+        ended = ("FINISHED", "FAILED", "CANCELED")
+        wait_until(lambda: self.get()["state"] in ended, timeout=300, interval=0.5)
+        assert self.get()["state"] == "FINISHED", self.get("/exceptions")
+        assert self.checkpoints("restored") > 0
+        assert self.local.rows("Items") == self._expected
+
+
+@pytest.fixture
+def run(cluster, database, tmp_path):
+    cluster.fill()
+    run = Run(cluster, database(items(), engine="embedded"), tmp_path)
+    run.submit("--parallelism", "2")
+    run.wait_for_progress()
+    return run
+
+
+def test_a_killed_task_manager(run):
+    """Also shows that the writer's metrics reach Flink's."""
+    assert 0 < run.metric("requests") < run.metric("received") < run.metric("bytes")
+    assert run.metric("latency_p50_ms") >= 200
+    victim = next(each for each in run.cluster.task_managers if run.cluster.python_workers(each))
+    # A write that is waiting for its answer now is lost with the process, and must be replayed.
+    lost = run.local.faults.next("write", times=4).fail("UNAVAILABLE", retry_after=1)
+    lost.wait(2)
+    victim.kill()
+    victim.wait()
+    run.finish()
+
+
+@pytest.mark.slow
+def test_a_killed_python_worker(run):
+    workers = [
+        pid for each in run.cluster.task_managers for pid in run.cluster.python_workers(each)
+    ]
+    os.kill(workers[0], signal.SIGKILL)
+    run.finish()
+
+
+@pytest.mark.slow
+def test_a_spanner_outage_longer_than_the_writers_patience(run):
+    run.local.faults.outage()
+    wait_until(lambda: run.checkpoints("restored") >= 2, timeout=180, interval=0.5)
+    run.local.restart(downtime=2)
+    run.finish()
+
+
+@pytest.mark.slow
+def test_a_rescale_from_a_savepoint(run):
+    stop = {"targetDirectory": (run.cluster.directory / "savepoints").as_uri(), "drain": False}
+    request = run.cluster.rest(f"/jobs/{run.id}/stop", stop)["request-id"]
+    outcome = wait_until(lambda: run.get(f"/savepoints/{request}").get("operation"), timeout=180)
+    run.submit("--parallelism", "3", "--fromSavepoint", outcome["location"])
+    run.finish()
+    assert {each["parallelism"] for each in run.get()["vertices"]} == {3}
