@@ -24,7 +24,7 @@ def started():
             if engine == "emulator" and not find_emulator():
                 pytest.skip("Google's emulator is not installed")
             if name not in servers:
-                if engine == "own":
+                if engine == "own_database":
                     server = Server(engine, OWN_DATABASE)
                 else:
                     local = stack.enter_context(LocalSpanner(engine=engine, dialect=dialect))
@@ -36,7 +36,7 @@ def started():
         yield start
 
 
-@pytest.fixture(params=SERVERS + (["own"] if OWN_DATABASE else []))
+@pytest.fixture(params=SERVERS + (["own_database"] if OWN_DATABASE else []))
 def server(request, started):
     return started(request.param)
 

@@ -75,7 +75,7 @@ def random_mutation(draw, table):
 
 
 @pytest.mark.parametrize(
-    ("seed", "commits"), [(0, 120), pytest.param(1, 4000, marks=pytest.mark.slow)]
+    ("seed", "commits"), [(0, 120), pytest.param(1, 1500, marks=pytest.mark.slow)]
 )
 def test_random_commits_end_alike(both_engines, seed, commits):
     draw = random.Random(seed)

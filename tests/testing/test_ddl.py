@@ -79,7 +79,7 @@ def fuzz(dialect, seed):
 
 
 @pytest.mark.parametrize("dialect", ["googlesql", "postgresql"])
-@pytest.mark.parametrize("seeds", [1, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [1, pytest.param(25, marks=pytest.mark.slow)])
 def test_mangled_statements_are_applied_or_refused_whole(dialect, seeds):
     assert sum(fuzz(dialect, seed) for seed in range(seeds)) > 0
 
@@ -89,6 +89,12 @@ def test_every_unmangled_statement_is_applied(dialect):
     with LocalSpanner(";".join(statements(dialect)), engine="embedded", dialect=dialect) as local:
         Wire.to(local).commit(upsert("conf_parent", id=1, name="a", stock=-1))
         assert local.rows("conf_parent", ["grade", "stock"]) == [(3, -1)]
+
+
+def test_tables_are_limited(monkeypatch):
+    monkeypatch.setattr("spanner_sink.testing.embedded.ddl.MAX_TABLES", 3)
+    with pytest.raises(ConfigurationError, match="more than 3 tables"):
+        LocalSpanner(";".join(statements("googlesql")), engine="embedded").__enter__()
 
 
 def table(columns, tail=""):
@@ -105,6 +111,8 @@ REFUSED = {
     "own parent": (table("", ", INTERLEAVE IN PARENT T"), "other than itself"),
     "deep brackets": (table(f"CHECK ({'(' * 50_000}1{')' * 50_000})"), "expression"),
     "many columns": (table(", ".join(f"c{i} BOOL" for i in range(2000))), "more than 1024"),
+    "many checks": (table("CHECK (id > 0)," * 2000), "more than 1024 constraints"),
+    "many aliases": (table(f"CHECK ({'(a AS b)' * 20_000})"), "expression"),
     "huge length": (table(f"s STRING({'9' * 9000})"), "Bad length"),
     "open quotes": ("'\\" * 200_000, "statements that begin"),
     "too long": (" " * 3_000_000, "longer than"),

@@ -1,5 +1,6 @@
 """Applies one DDL statement, in either dialect, to the schema model."""
 
+import itertools
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -17,7 +18,9 @@ from spanner_sink.testing.embedded.model import (
 from spanner_sink.testing.embedded.status import invalid, lacks, not_found, precondition
 from spanner_sink.testing.embedded.values import Type, parser
 
+MAX_TABLES = 5000
 MAX_COLUMNS = 1024
+MAX_CONSTRAINTS = 1024
 MAX_KEY_COLUMNS = 16
 MAX_INDEXES = 128
 MAX_DEPTH = 7
@@ -111,6 +114,8 @@ class _Statement(Cursor):
         table = Table(self.path())
         if self.taken(table.name, if_not_exists):
             return
+        if len(self.schema.tables) == MAX_TABLES:
+            raise precondition(f"The database has more than {MAX_TABLES} tables")
         self.schema.tables[table.name.lower()] = table
         self.changed.append(table)
         self.listed(lambda: self.constraint(table) or self.add_column(table))
@@ -235,7 +240,10 @@ class _Statement(Cursor):
         used = {n.lower() for n in [*table.checks, *(key.name for key in table.foreign_keys)]}
         if name and name.lower() in used:
             raise precondition(f"Duplicate name in schema: {name}")
-        return name or _made_up(prefix, table, seed) + f"_{len(used) + 1}"
+        if len(used) == MAX_CONSTRAINTS:
+            raise lacks(f"more than {MAX_CONSTRAINTS} constraints on a table")
+        made_up = (f"{_made_up(prefix, table, seed)}_{n}" for n in itertools.count(len(used) + 1))
+        return name or next(each for each in made_up if each.lower() not in used)
 
     def add_synonym(self, table: Table) -> None:
         name = self.path()

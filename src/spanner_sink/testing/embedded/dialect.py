@@ -8,7 +8,6 @@ import re
 import sqlite3
 import time
 import uuid
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -40,10 +39,12 @@ def identifier(token: Token, postgresql: bool) -> str:
 def _literal(token: Token, postgresql: bool) -> str:
     if postgresql:
         return token.text
+    raw = "r" in token.text[:2].lower() and token.text[0].isalpha()
+    if not raw and set(re.findall(r"\\(.)", token.text)) - set("abfnrtvxuU0123\\'\""):
+        raise lacks(f"an escape in {token.text}")
     try:
         # GoogleSQL quotes and escapes its strings as Python does.
-        with warnings.catch_warnings(action="error"):
-            value = ast.literal_eval(token.text)
+        value = ast.literal_eval(token.text)
     except (SyntaxError, ValueError):
         raise invalid(f"Invalid string literal: {token.text}") from None
     return f"x'{value.hex()}'" if isinstance(value, bytes) else "'" + value.replace("'", "''") + "'"
@@ -55,7 +56,7 @@ def translate(
     """The pieces of the SQLite text. `table_name` resolves a name that may be a table's."""
     words = [token.text.upper() for token in tokens] + [""] * 3
     pieces: list[str] = []
-    position = 0
+    position, casts = 0, "CAST" in words
     while position < len(tokens):
         token, before = tokens[position], words[position - 1]
         word, after, third = words[position : position + 3]
@@ -85,7 +86,7 @@ def translate(
             piece = _RENAMED[word] + ("" if after == "(" else "()")
         elif word in _CASTS and (before, after) == ("AS", ")"):
             piece = _CASTS[word]
-        elif (before, after) == ("AS", ")") and "CAST" in words:
+        elif (before, after) == ("AS", ")") and casts:
             raise lacks(f"CAST to {word}")
         elif token.kind in ("word", "quoted"):
             name = identifier(token, postgresql)
