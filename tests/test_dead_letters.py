@@ -132,6 +132,11 @@ def test_version_1_stays_readable(tmp_path):
     assert [dumps(each) for each in (write, delete, unparsed)] == VERSION_1.split("\n")[1:-1]
 
 
+def test_a_list_is_no_column_name():
+    with pytest.raises(DeadLetterError, match="malformed"):
+        loads(dumps(failure()).replace('["V"]', '[["V"]]'))
+
+
 def test_a_later_version_is_named():
     with pytest.raises(DeadLetterError, match="version 2 needs a newer"):
         loads('{"version":2}')

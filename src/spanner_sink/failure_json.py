@@ -100,6 +100,7 @@ _FIELDS: dict[str, tuple[type, ...]] = {
 def _mutation(record: dict[str, Any]) -> Mutation:
     operation = Operation(record["operation"])
     columns, values = (tuple(_decode(_typed(record[key], list))) for key in ("columns", "values"))
+    hash(columns)  # Raises for a name that could not be a key of `FailedMutation.values`.
     if operation is Operation.DELETE_RANGE and len(values) == len(KeyRange._fields):
         values = KeyRange(*values)
     return Mutation(operation, _decode(record["table"]), columns, values)

@@ -64,10 +64,11 @@ def test_a_bad_line_costs_only_itself(db):
         '{"Id":2,"Name":"a","Name":"b"}': "same key twice",
         '{"Id":2,"Name":"\\udc00"}': "surrogate",
         '{"Id":2,"Note":' + "[" * 100_000: "more than 100 deep",
-        '{"Id":2}': "required key",
+        '{"Id":2}': "NOT NULL",
+        '{"Name":"a"}': "key column is missing",
     }
     text = "\n".join(['{"Id":1,"Name":"a"}', "", *bad, '{"Id":9,"Name":"z"}'])
-    assert db.load({"people.jsonl": text}, *KEEP, code=3).counts == (10, 2, 8, 0)
+    assert db.load({"people.jsonl": text}, *KEEP, code=3).counts == (11, 2, 9, 0)
     for line, (letter, reason) in enumerate(zip(letters(), bad.values(), strict=True), 3):
         assert letter.position == line
         assert reason in letter.reason

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from spanner_sink.files.load import _parents_first
+from spanner_sink.files.order import parents_first
 from spanner_sink.options import OPTIONS
 from spanner_sink.schema import ForeignKey, Schema, Table
 from spanner_sink.testing import LocalSpanner
@@ -34,7 +34,7 @@ def test_tables_that_refer_to_each_other_still_get_an_order():
     child = Table("Child", (), (), parent="Parent")
     parent = Table("Parent", (), (), foreign_keys=(ForeignKey("F", "Parent", (), "Child", ()),))
     for tables in ([child, parent], [parent, child]):
-        assert _parents_first(tables, Schema(tables)) == ["Parent", "Child"]
+        assert parents_first(tables, Schema(tables)) == ["Parent", "Child"]
 
 
 def test_a_true_orphan_is_a_dead_letter(db):

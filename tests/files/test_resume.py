@@ -17,11 +17,11 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from spanner_sink import DeadLetters
-from spanner_sink.files import load
+from spanner_sink.files import checkpoints
 from spanner_sink.files.progress import FileProgress, Progress, read_progress
 from spanner_sink.files.settings import InputError, Settings
 from spanner_sink.mutation import Operation
-from tests.files.support import KEEP, json_lines, letters, quick
+from tests.files.support import COMMAND, KEEP, json_lines, letters, quick
 
 ROWS = [(n, f"n{n}") for n in range(200)]
 RECORDS = [{"Id": key, "Name": name} for key, name in ROWS]
@@ -34,8 +34,9 @@ def as_csv(rows):
 
 @pytest.fixture
 def eager(monkeypatch, small_blocks):
-    """Saves after every block."""
-    monkeypatch.setattr(load, "SAVE_SECONDS", 0)
+    """Saves after every 17 rows, in the middle of blocks."""
+    monkeypatch.setattr(checkpoints.Checkpoints, "room", 17)
+    monkeypatch.setattr(checkpoints.Checkpoints, "due", True)
 
 
 def interrupt(db, files, *flags):
@@ -114,6 +115,14 @@ def test_a_home_that_cannot_be_written_does_not_stop_a_load(db):
     assert len(db.rows("People")) == len(ROWS)
 
 
+def test_a_slow_load_of_one_block_still_saves_on_the_way(embedded, monkeypatch):
+    monkeypatch.setattr(checkpoints, "FIRST_ROWS", 100)
+    embedded.local.faults.next("Commit").delay(0)
+    embedded.local.faults.next("Commit").fail("PERMISSION_DENIED")
+    embedded.load({"people.csv": as_csv(ROWS)}, code=1)
+    assert embedded.load("people.csv", "--resume").counts == (100, 100, 0, 0)
+
+
 def saved(path="progress"):
     progress = read_progress(Path(path))
     return progress.read if progress else 0
@@ -121,8 +130,8 @@ def saved(path="progress"):
 
 OFTEN = """
 from spanner_sink import cli
-from spanner_sink.files import load, records
-load.SAVE_SECONDS, records.BLOCK_BYTES = 0.05, 2048
+from spanner_sink.files import checkpoints
+checkpoints.SAVE_SECONDS = 0.1
 cli.main()
 """
 
@@ -169,8 +178,7 @@ def test_sigkill(db, operation):
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("operation", ["upsert", "insert"])
 def test_twenty_sigkills(db, operation):
-    command = [sys.executable, "-c", OFTEN]
-    kill_and_resume(db, command, rows=100_000, kills=20, rate=5000, latest=0.8, operation=operation)
+    kill_and_resume(db, COMMAND, rows=100_000, kills=20, rate=1000, latest=2, operation=operation)
 
 
 def test_ctrl_c_says_how_far_it_got(db):

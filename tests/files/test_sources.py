@@ -70,6 +70,12 @@ def test_a_file_cut_short_is_an_error(db, name):
     assert f"Cannot read {name}" in db.load({name: FILES[name][:-12]}, code=1).err
 
 
+@pytest.mark.parametrize("name", ["items.parquet", "items.arrows"])
+def test_damaged_column_names_are_an_error(db, name):
+    damaged = FILES[name].replace(b"NAME", b"\xff\xffME")
+    assert f"Cannot read {name}" in db.load({name: damaged}, code=1).err
+
+
 def test_an_archive_must_hold_one_file(db):
     assert "holds 2 files" in db.load({"items.csv.zip": as_zip("a", "b")}, code=1).err
 
@@ -93,7 +99,7 @@ def test_typed_columns_arrive_exactly_and_refusals_name_their_row(db):
         [2**53 + 1, None],
     )
     assert [(each.position, each.column) for each in letters()] == [(2, "Id"), (3, "Amount")]
-    assert letters()[0].values["Seen"] == "1970-01-01 00:00:00.000000002"
+    assert letters()[0].values["Seen"] == "1970-01-01T00:00:00.000000002Z"
     assert result.summary["causes"][0]["examples"] == ["items.parquet, row 2"]
 
 

@@ -35,7 +35,7 @@ def reporting(
             typer.echo(json.dumps(_as_data(summary, status, error, dry_run, seconds)))
         elif summary.read or status in ("ok", "refused"):
             typer.echo("\n".join(_as_text(summary, status, dry_run, seconds)))
-        if text := advice(status in ("ok", "refused")):
+        if error is None and (text := advice(status != "interrupted")):
             typer.echo(text, err=True)
 
     try:
@@ -46,6 +46,8 @@ def reporting(
         raise typer.Exit(INTERRUPTED) from None
     except (SpannerSinkError, OSError) as error:
         close("failed", str(error))
+        if text := advice(False):
+            error.add_note(text)
         raise
     refused = summary.refused or summary.earlier_refused
     close("refused" if refused else "ok")

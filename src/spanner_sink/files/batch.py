@@ -1,12 +1,14 @@
 """What a reader makes of one stretch of a file, and how that is handed to the writer."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from spanner_sink.encoding import times
 from spanner_sink.failure_json import Unsupported
 from spanner_sink.files import cells, columns
 from spanner_sink.files.records import Integers, Mask
@@ -14,6 +16,9 @@ from spanner_sink.files.settings import Settings
 from spanner_sink.mutation import FailedMutation, Mutation, Operation
 from spanner_sink.schema import Table
 from spanner_sink.writer import SpannerWriter
+
+_Faults = dict[str, tuple[str, str]]
+"""By column, the reason for refusing a cell and the cell's text."""
 
 
 class Unparsed(NamedTuple):
@@ -33,8 +38,7 @@ class Batch:
     values: dict[str, pa.Array] = field(default_factory=dict)
     absent: dict[str, Mask] = field(default_factory=dict)
     """The rows that say nothing of a column, which is not the same as NULL."""
-    faults: dict[int, dict[str, tuple[str, str]]] = field(default_factory=dict)
-    """By row and column, the reason for refusing a cell and the cell's text."""
+    faults: dict[int, _Faults] = field(default_factory=dict)
     deletes: Mask | None = None
     """Set for a changelog."""
     truncates: bool = False
@@ -60,39 +64,34 @@ class Batch:
             if count < len(rows):
                 self.absent[name] = np.array([name not in row for row in rows])
 
-    def send(self, writer: SpannerWriter, operation: Operation, source: str, after: int) -> None:
-        """Hand over every record past position `after`."""
+    def send(
+        self, writer: SpannerWriter, operation: Operation, source: str, after: int, until: int
+    ) -> None:
+        """Hand over the records past position `after`, up to and including `until`."""
 
         def refuse(position: int, reason: str, **fields: Any) -> None:
             fields |= {"source": source, "position": position, "message": reason}
             writer.refuse(FailedMutation(status="INVALID_ARGUMENT", reason=reason, **fields))
 
         for position, reason, text in self.unparsed:
-            if position > after:
+            if after < position <= until:
                 refuse(position, reason, mutation=None, input=text)
-        if skipped := sum(position > after for position in self.skipped):
+        if skipped := sum(after < position <= until for position in self.skipped):
             writer.skip(skipped)
 
-        wanted = self.positions > after
+        wanted = (self.positions > after) & (self.positions <= until)
         required = columns.required(self.table, operation)
         by_row = wanted.copy() if self._is_ragged(required) else np.zeros_like(wanted)
         by_row[list(self.faults)] = wanted[list(self.faults)]
-        complete: set[tuple[str, ...]] = set()
-        for row, mutation in self._mutations(np.flatnonzero(by_row), operation, required):
+        for row, mutation, faults in self._mutations(np.flatnonzero(by_row), operation, required):
             position = int(self.positions[row])
-            if row in self.faults:
-                name, (reason, _) = next(iter(self.faults[row].items()))
+            if faults:
+                name, (reason, _) = next(iter(faults.items()))
                 refuse(position, reason, mutation=mutation, column=name)
-            elif mutation.columns not in complete and (
-                missing := columns.missing(mutation, self.table)
-            ):
-                refuse(position, "a required key is missing", mutation=mutation, column=missing)
             else:
-                if mutation.columns:
-                    complete.add(mutation.columns)
                 writer.write(mutation, source=source, position=position)
         self._send_columns(writer, wanted & ~by_row, operation, source)
-        if self.truncates and self.end > after:
+        if self.truncates and after < self.end == until:
             writer.write(Mutation.delete_all(self.table.name), source=source, position=self.end)
 
     def _is_ragged(self, required: list[str]) -> bool:
@@ -123,10 +122,11 @@ class Batch:
 
     def _mutations(
         self, rows: Integers, operation: Operation, required: list[str]
-    ) -> list[tuple[int, Mutation]]:
+    ) -> Iterator[tuple[int, Mutation, _Faults]]:
         if not len(rows):
-            return []
-        table, mutations = self.table, []
+            return
+        table = self.table
+        key = [name for name in table.key if name in required]
         taken = {name: _python(values.take(rows)) for name, values in self.values.items()}
         absent = {name: mask.tolist() for name, mask in self.absent.items()}
         for index, row in enumerate(rows.tolist()):
@@ -135,8 +135,11 @@ class Batch:
                 for name, column in taken.items()
                 if name not in absent or not absent[name][row]
             }
+            faults = self.faults.get(row, {}) | {
+                name: ("a key column is missing", "") for name in key if name not in values
+            }
             # Wrapped, so that a replay cannot write the text in the sense that was refused here.
-            for name, (_, text) in self.faults.get(row, {}).items():
+            for name, (_, text) in faults.items():
                 values[name] = Unsupported(text)
             kind = operation
             if self.deletes is not None:
@@ -145,16 +148,14 @@ class Batch:
                 elif any(name not in values for name in required):
                     kind = Operation.UPDATE  # An upsert must give them even for an existing row.
             if kind is Operation.DELETE:
-                key = [values.get(name, Unsupported("missing")) for name in table.key]
-                mutation = Mutation.delete(table.name, key)
+                mutation = Mutation.delete(table.name, [values[name] for name in table.key])
             else:
                 mutation = Mutation(kind, table.name, tuple(values), tuple(values.values()))
-            mutations.append((row, mutation))
-        return mutations
+            yield row, mutation, faults
 
 
 def _python(values: pa.Array) -> list[Any]:
-    if pa.types.is_timestamp(values.type):  # A datetime would drop the nanoseconds.
-        values = values.cast(pa.timestamp(values.type.unit)).cast(pa.string())
+    if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
+        return [times.to_python(each) if each.is_valid else None for each in values]
     result: list[Any] = values.to_pylist()
     return result

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from spanner_sink.errors import SchemaError
 from spanner_sink.files.settings import Settings
-from spanner_sink.mutation import Mutation, Operation
+from spanner_sink.mutation import Operation
 from spanner_sink.schema import Column, Table
 
 
@@ -45,15 +45,6 @@ def required(table: Table, operation: Operation) -> list[str]:
         if column.required
         or (column.name in table.key and not (column.has_default or column.generated))
     ]
-
-
-def missing(mutation: Mutation, table: Table) -> str | None:
-    """The first required column that a write leaves out."""
-    if mutation.operation in (Operation.DELETE, Operation.DELETE_RANGE):
-        return None
-    given = {name.lower() for name in mutation.columns}
-    needed = required(table, mutation.operation)
-    return next((name for name in needed if name.lower() not in given), None)
 
 
 def require(names: Collection[str], table: Table, settings: Settings, where: str) -> None:

@@ -27,10 +27,10 @@ class Dialect:
             return None
         raw = np.frombuffer(data, np.uint8)
         starts, ends = _runs(raw)
-        starts = starts[(ends - starts) % 2 == 1]
+        starts = starts[(ends - starts) & 1 == 1]
         flips = self._starts_field(raw, starts)
         count = np.cumsum(flips)
-        inside = (count - np.maximum.accumulate(np.where(flips, 0, count))) % 2 == 1
+        inside = (count - np.maximum.accumulate(np.where(flips, 0, count))) & 1 == 1
         spans = np.diff(np.concatenate([[0], starts, [len(raw)]]))
         return np.repeat(np.concatenate([[False], inside]), spans)
 
@@ -68,8 +68,11 @@ class Dialect:
 
 def _runs(raw: Bytes) -> tuple[Integers, Integers]:
     """Where each run of quotes starts, and where it has ended."""
-    edges = np.flatnonzero(np.diff(raw == _QUOTE, prepend=False, append=False))
-    return edges[::2], edges[1::2]
+    quotes = np.flatnonzero(raw == _QUOTE)
+    apart = np.diff(quotes) > 1
+    if apart.all():
+        return quotes, quotes + 1
+    return quotes[np.append(True, apart)], quotes[np.append(apart, True)] + 1
 
 
 def _last_not_space(raw: Bytes) -> Integers:

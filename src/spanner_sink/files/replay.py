@@ -13,7 +13,6 @@ from spanner_sink import dead_letters, failure_json
 from spanner_sink.dead_letters import DeadLetters
 from spanner_sink.errors import SchemaError
 from spanner_sink.failure_json import Unsupported
-from spanner_sink.files import columns
 from spanner_sink.files.settings import InputError
 from spanner_sink.files.summary import Summary
 from spanner_sink.mutation import FailedMutation
@@ -85,13 +84,11 @@ class Replay:
             writer.refuse(failed)
             return
         try:
-            table = writer.table(str(mutation.table))
-            names = [table.column(str(name)).name for name in mutation.columns]
+            table = writer.schema.table(str(mutation.table))
+            for name in mutation.columns:
+                table.column(str(name))
         except SchemaError as error:
             writer.refuse(replace(failed, status="NOT_FOUND", reason=str(error)))
-            return
-        if name := columns.missing(mutation._replace(columns=tuple(names)), table):
-            writer.refuse(replace(failed, column=name, reason="a required key is missing"))
             return
         if failed.possible_replay or failed.input is not None:
             kept = {"input": failed.input, "possible_replay": failed.possible_replay}

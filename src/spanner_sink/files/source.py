@@ -45,6 +45,8 @@ _COMPRESSIONS = {
 _READ_ERRORS = (
     OSError,
     EOFError,
+    MemoryError,
+    UnicodeDecodeError,
     pa.ArrowException,
     lzma.LZMAError,
     zipfile.BadZipFile,
@@ -114,7 +116,7 @@ class Source:
             yield
         except _READ_ERRORS as error:
             cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0]
-            raise InputError(f"Cannot read {self.name}: {cause}") from error
+            raise InputError(f"Cannot read {self.name}: {cause or 'it may be damaged'}") from error
 
     @contextmanager
     def open(self, *, seekable: bool = False) -> Iterator[Any]:

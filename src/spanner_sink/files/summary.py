@@ -36,14 +36,15 @@ class Summary:
     """Remarks, each with the number of rows it concerns, if any."""
 
     def count(self, metrics: WriterMetrics, excused: int = 0) -> None:
-        """`excused` of the writer's refusals are reported as skipped."""
+        """Refusals are counted by `blame`, but for the `excused` ones, which count as skipped."""
         self.read, self.written = metrics.received, metrics.written
-        self.refused, self.skipped = metrics.refused - excused, metrics.skipped + excused
+        self.skipped = metrics.skipped + excused
 
     def blame(self, failed: FailedMutation, place: str) -> None:
         key = (failed.table, failed.column, failed.status, failed.reason)
         cause = self.causes.setdefault(key, Cause(*key))
         cause.count += 1
+        self.refused += 1
         if len(cause.examples) < _EXAMPLES:
             cause.examples.append(place)
 
