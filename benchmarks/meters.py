@@ -49,19 +49,20 @@ def whole_process(run: Callable[[], None], rows: int, server: Server) -> Sample:
 def steady_state(run: Callable[[], None], rows: int, server: Server) -> Sample:
     """A Flink job, by the server's clock: from when a fifth of the rows had arrived to the last.
 
-    That leaves out the start of the JVM, the job and the Python workers.
+    That leaves out the start of the JVM, the job and the Python workers. Rows arrive in bursts,
+    so the rate is the slope of a fitted line: its two ends alone would depend on where they fell.
     """
     with _watching(server) as readings:
         run()
     times, counts = np.array(server.acknowledged()).T
     arrived = counts.cumsum()
-    first = int(np.searchsorted(arrived, rows / 5))
-    if first >= len(times) - 1:
+    steady = arrived >= rows / 5
+    if steady.sum() < 3:
         raise RuntimeError(f"{rows:,} rows are too few to show a steady rate")
     read_at, cpu, memory = np.array(readings).T
-    start_cpu, end_cpu = np.interp(times[[first, -1]], read_at, cpu)
-    rows = int(arrived[-1] - arrived[first])
-    return Sample(rows, times[-1] - times[first], end_cpu - start_cpu, int(memory.max()))
+    spent = np.column_stack([times - times[0], np.interp(times, read_at, cpu)])
+    seconds, cpu_seconds = rows * np.polyfit(arrived[steady], spent[steady], 1)[0]
+    return Sample(rows, seconds, cpu_seconds, int(memory.max()))
 
 
 @contextmanager

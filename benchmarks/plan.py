@@ -64,11 +64,12 @@ def _library() -> Iterator[Trial]:
         elif workload.poisoned:
             yield _trial(WRITE_ARROW, name, workload.rows, 20)
         else:
-            by_row = [WRITE_ROWS, WRITE]
-            if name != "sequential":
-                by_row = [replace(each, share=0.4) for each in by_row]
-            # spanner-adbc only inserts, so Spanner would refuse it the second time a key came.
-            peers = GOOGLE if workload.repeats_keys else ADBC + GOOGLE
+            headline = name == "sequential"
+            by_row = [replace(each, share=1 if headline else 0.4) for each in (WRITE_ROWS, WRITE)]
+            if workload.repeats_keys:
+                peers = GOOGLE  # spanner-adbc only inserts, which Spanner would refuse here.
+            else:  # Each peer's first and last settings are its defaults and its fastest.
+                peers = ADBC + GOOGLE if headline else [ADBC[0], ADBC[-1], GOOGLE[0], GOOGLE[-1]]
             for contender in [WRITE_ARROW, *by_row, *peers]:
                 yield _trial(contender, name, workload.rows)
     for name in ("sequential", "zipf", "interleaved", "foreign-key"):
@@ -86,15 +87,19 @@ def _loaders() -> Iterator[Trial]:
         best = process(f"adbc-{kind}/threads", "adbc.load", settings=_ADBC_BEST)
         for contender in (ours, best):
             yield _trial(contender, "sequential", FULL_SIZE, 20)
+            yield replace(_trial(contender, "sequential", FULL_SIZE, 0), repeats=1)
         defaults = process(f"adbc-{kind}/defaults", "adbc.load")
-        yield replace(_trial(defaults, "sequential", FULL_SIZE, 20), repeats=1)
+        yield replace(_trial(defaults, "sequential", FULL_SIZE), repeats=1)
 
 
 def _flink_jobs(java_jar: str | None) -> Iterator[Trial]:
     job = partial(_trial, workload="sequential", size=FLINK_SIZE)
     yield job(_flink("flink-table", "flink.table"))
     yield job(_flink("flink-sql", "flink.sql"))
-    yield job(_flink("flink-datastream", "flink.datastream", share=0.25))
+    # Slow, yet it needs all the rows: the serializer can run a bundle ahead of the writer.
+    datastream = job(_flink("flink-datastream", "flink.datastream"))
+    yield replace(datastream, latencies=(0,), repeats=1)
+    yield replace(datastream, latencies=(20,))
     if java_jar:
         baseline = _flink("java/defaults", "flink.java")
         yield job(_flink("java/large-batches", "flink.java", settings=_JAVA_BEST))

@@ -20,6 +20,9 @@ from benchmarks.contenders import Target, Write
 from spanner_sink import Mutation, SpannerWriterOptions
 from spanner_sink.flink import SpannerSink, execute_sql
 
+# As on a cluster. A local job would run its Python in this process, where it goes unmetered.
+os.environ["_python_worker_execution_mode"] = "process"  # noqa: SIM112
+
 _QUERY = """
 SELECT f0 AS Id,
        MOD(f0 * 7919, 1000000007) + f0 AS CustomerId,

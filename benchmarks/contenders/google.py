@@ -17,7 +17,7 @@ from benchmarks.contenders import Target, Write
 _helpers._cloud_region = "global"
 
 _MAX_CELLS = 80_000
-_MAX_BYTES = 16 << 20
+_MAX_BYTES = 4 << 20
 
 
 def _batch(database: Any, *write: Any) -> None:

@@ -59,7 +59,8 @@ def write(target: Target, **options: Any) -> Iterator[Write]:
 def load(target: Target) -> Iterator[Write]:
     def run(paths: list[Path]) -> None:
         where = ["--database", target.database, "--emulator-endpoint", target.endpoint]
-        command = [sys.executable, "-m", "spanner_sink", "load", *paths, *where]
-        subprocess.run(command, check=True, cwd=paths[0].parent)
+        progress = ["--progress-file", paths[0].with_name("progress")]
+        command = [sys.executable, "-m", "spanner_sink", "load", *paths, *where, *progress]
+        subprocess.run(command, check=True)
 
     yield run
