@@ -33,6 +33,7 @@ def cells(texts, type_name, **settings):
         ("INT64", "1.000", {"decimal_mark": "."}, "1.000"),
         ("INT64", "1.000", GERMAN, "1000"),
         ("FLOAT64", "NaN", {}, "NaN"),
+        ("FLOAT64", "-999", {"null": ("-999",)}, None),
         ("NUMERIC", "1,234", {}, "1,234"),
         ("NUMERIC", "1,234", {"decimal_mark": ","}, "1.234"),
         ("NUMERIC", "1,234", {"thousands_mark": ","}, "1234"),

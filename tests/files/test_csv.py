@@ -84,6 +84,20 @@ def test_a_comma_with_two_readings_offers_both_flags(db):
     assert "234" not in error
 
 
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        (",EUR,%", "if it is units"),
+        ("Total,5,", "totals row"),
+        ("1,(5.00),", "minus sign"),
+        ("1,5 EUR,", "a unit, symbol or word"),
+        ("1,#DIV/0!,", "spreadsheet error"),
+    ],
+)
+def test_what_no_flag_can_settle_is_named_too(db, row, cause):
+    assert cause in db.load({"items.csv": f"Id,Amount,Ratio\n{row}\n"}, code=1).err
+
+
 def test_a_file_without_a_header_is_not_quoted_in_the_message(db):
     error = db.load({"items.csv": CLEAN.partition("\n")[2]}, code=1).err
     assert "--columns" in error
@@ -96,8 +110,8 @@ def test_text_is_loaded_as_it_stands_unless_told_otherwise(db):
     files = {"items.csv": 'Id,Name\n1,NA\n2,"NA"\n3,\n4,""\n5, a \n'}
     notes = db.load(files).summary["notes"]
     assert db.rows("Items", "Name") == [("NA",), ("NA",), ("",), ("",), (" a ",)]
-    assert "--null 'NA'" in notes[0]["text"]
-    assert "--trim" in notes[1]["text"]
+    assert "--null 'NA'" in notes[1]["text"]
+    assert "--trim" in notes[0]["text"]
     db.load(files, "--null", "NA", "--null", "", "--trim")
     assert db.rows("Items", "Name") == [(None,), ("NA",), (None,), ("",), ("a",)]
 

@@ -64,7 +64,7 @@ def load(
     no_quotes: Annotated[bool, _switch(
         "--no-quotes", "Read quotes in CSV or TSV as ordinary characters.")] = False,
     null: Annotated[list[str] | None, _value(
-        "TEXT", "An unquoted CSV or TSV field that is NULL, even as text. Repeatable.")] = None,
+        "TEXT", "Another spelling of NULL; unquoted in CSV, for text too. Repeatable.")] = None,
     trim: Annotated[bool, _switch(
         "--trim", "Remove the spaces around text values.")] = False,
     date_order: Annotated[DateOrder | None, typer.Option(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from spanner_sink.encoding import times
 from spanner_sink.failure_json import Unsupported
@@ -14,7 +15,7 @@ from spanner_sink.files import cells, columns
 from spanner_sink.files.records import Integers, Mask
 from spanner_sink.files.settings import Settings
 from spanner_sink.mutation import FailedMutation, Mutation, Operation
-from spanner_sink.schema import Table
+from spanner_sink.schema import Kind, Table
 from spanner_sink.writer import SpannerWriter
 
 _Faults = dict[str, tuple[str, str]]
@@ -54,6 +55,11 @@ class Batch:
         self.values[name] = converted.values
         for row, reason in converted.faults.items():
             self.faults.setdefault(row, {})[name] = (reason, text[row].as_py())
+        type = self.table.column(name).type
+        if type.kind is Kind.STRING and not type.array:
+            trimmed = pc.utf8_trim_whitespace(converted.values)
+            if count := pc.not_equal(converted.values, trimmed).true_count:
+                self.notes[name, "spaces around text were kept; --trim removes them"] += count
 
     def add_objects(self, rows: list[dict[str, Any]], settings: Settings) -> None:
         """Take in parsed JSON objects, whose keys are already the names of columns."""

@@ -36,23 +36,23 @@ class Cells(NamedTuple):
 
 def convert(text: pa.Array, type: ColumnType, settings: Settings, *, csv: bool) -> Cells:
     """`csv` says that the file has no null of its own, so that even JSON and bytes need one."""
-    kind = type.kind
+    kind, nulls = type.kind, NULLS + settings.null
     if type.array:
-        return _arrays(_without_nulls(text, NULLS), type, settings)
+        return _arrays(_without_nulls(text, nulls), type, settings)
     if kind in NUMBERS:
         return _numbers(text, kind, settings)
     if kind in (Kind.DATE, Kind.TIMESTAMP):
-        text = _without_nulls(text, NULLS)
+        text = _without_nulls(text, nulls)
         return Cells(dates.standardise(text, settings, timestamp=kind is Kind.TIMESTAMP), {})
     if kind is Kind.BOOL:
-        return Cells(_booleans(text), {})
+        return Cells(_booleans(text, nulls), {})
     if kind in BINARY:
         nulls = tuple(each for each in NULLS if csv and (not each or not re.match(BASE64, each)))
         return _binary(_without_nulls(text, nulls), kind)
     if kind is Kind.JSON and csv:
         return Cells(_without_nulls(text, tuple(each for each in NULLS if each != "null")), {})
     if kind is Kind.UUID:
-        return Cells(_without_nulls(text, NULLS), {})
+        return Cells(_without_nulls(text, nulls), {})
     return Cells(pc.utf8_trim_whitespace(text) if settings.trim else text, {})
 
 
@@ -89,8 +89,8 @@ def _faults(mask: pa.Array, reason: str) -> dict[int, str]:
 
 def _numbers(text: pa.Array, kind: Kind, settings: Settings) -> Cells:
     others = bytes(arrays.content(text)).translate(None, _DIGITS + b"+-eE")
-    if others.strip(b"."):
-        text = _without_nulls(text, NULLS)
+    if others.strip(b".") or settings.null:
+        text = _without_nulls(text, NULLS + settings.null)
         if not others.isascii():
             text = pc.replace_substring(text, "\u2212", "-")
     else:
@@ -120,11 +120,11 @@ def _numbers(text: pa.Array, kind: Kind, settings: Settings) -> Cells:
     return Cells(text, faults)
 
 
-def _booleans(text: pa.Array) -> pa.Array:
+def _booleans(text: pa.Array, nulls: tuple[str, ...]) -> pa.Array:
     spellings = pa.array(_TRUE + _FALSE, pa.string())
     found = pc.index_in(text, spellings)
     if found.null_count > text.null_count:
-        text = _without_nulls(text, NULLS)
+        text = _without_nulls(text, nulls)
         found = pc.index_in(pc.ascii_lower(text), spellings)
     values = pc.less(found, len(_TRUE))
     if found.null_count == text.null_count:

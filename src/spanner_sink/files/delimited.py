@@ -17,6 +17,7 @@ from spanner_sink.files.settings import InputError, Settings
 from spanner_sink.files.source import Source
 from spanner_sink.schema import Column, Kind, Table
 
+_NULL_LIKE = {Kind.STRING: ("NA", "NULL", "null", "\\N"), Kind.BYTES: ("NULL", "null")}
 _STRAY_QUOTE = "text follows a closing quote; if quotes are ordinary characters, pass --no-quotes"
 
 
@@ -113,16 +114,9 @@ def _convert(
 
 
 def _remark(batch: Batch, column: Column, text: pa.Array, settings: Settings) -> None:
-    """Text is loaded as it stands, so say where the file may have meant something else."""
-    if column.type.array or column.type.kind not in (Kind.STRING, Kind.BYTES):
-        return
-    is_text = column.type.kind is Kind.STRING
-    if not settings.null:
-        words = ("NA", "NULL", "null", "\\N") if is_text else ("NULL", "null")
+    """Text is loaded as it stands, so say where the file may have meant NULL."""
+    words = None if column.type.array or settings.null else _NULL_LIKE.get(column.type.kind)
+    if words:
         for word in text.filter(pc.is_in(text, pa.array(words, pa.string()))).value_counts():
             remark = f"{word[0]} was loaded as a value; --null '{word[0]}' makes it NULL"
             batch.notes[column.name, remark] += word[1].as_py()
-    if is_text and not settings.trim:
-        trimmed = pc.utf8_trim_whitespace(text)
-        if count := pc.sum(pc.not_equal(*map(pc.binary_length, (text, trimmed)))).as_py():
-            batch.notes[column.name, "spaces around text were kept; --trim removes them"] += count

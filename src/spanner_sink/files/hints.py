@@ -12,6 +12,7 @@ _ANY = [
     (r"-{1,3}|[.?]|nan|nat|nil|none|null", "if this stands for NULL, name it with --null"),
 ]
 _NUMBER = [
+    (r"[+-]?inf(inity)?", "only FLOAT columns hold infinity"),
     (
         r"[+-]?[1-9]\d?\d?,\d{3}",
         "ambiguous comma in a number; pass --thousands-mark , or --decimal-mark ,",
@@ -67,10 +68,14 @@ def hint(failed: FailedMutation, table: Table) -> str | None:
     if column is None or failed.mutation is None:
         return None
     names = failed.mutation.columns or table.key
-    value = dict(zip(names, failed.mutation.values, strict=False)).get(column.name)
+    row = dict(zip(names, failed.mutation.values, strict=False))
+    value = row.get(column.name)
     texts = value if isinstance(value, list) else [value]
     for pattern, advice in _HINTS.get(column.type.kind, ()):
         for text in texts[:100]:
             if isinstance(text, str) and len(text) < 80 and re.fullmatch(pattern, text, re.I):
                 return advice
+    numbers = [row[name] for name in row if row[name] and table.column(name).type.kind in NUMBERS]
+    if len(numbers) > 1 and all(isinstance(n, str) and not re.search(r"\d", n) for n in numbers):
+        return "the row has words where its numbers belong; if it is units or a header, remove it"
     return None

@@ -123,7 +123,8 @@ def _read_flat(block: Block, keys: Keys, table: Table, settings: Settings) -> Ba
     """
     first = _first_object(block)
     matched = keys.match(first, int(block.lines[0]))
-    if not first or len(matched) < len(first) or settings.decimal_mark or settings.thousands_mark:
+    respelled = settings.decimal_mark or settings.thousands_mark or settings.null
+    if not first or len(matched) < len(first) or respelled:
         return None
     types, exact = {}, []
     for key, column in matched:
