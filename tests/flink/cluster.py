@@ -128,6 +128,6 @@ class Cluster:
         for entry in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
                 ours = os.getpgid(int(entry.name)) == task_manager.pid
-                if ours and b"beam_sdk_worker_main" in (entry / "cmdline").read_bytes():
+                if ours and b"beam.beam_boot" in (entry / "cmdline").read_bytes():
                     found.append(int(entry.name))
         return found

@@ -83,6 +83,19 @@ def test_a_serializers_error_fails_the_job_without_quoting_the_record(env, datab
     assert "4111-1111" not in str(caught.value)
 
 
+def test_large_records_count_for_their_size_and_leave_no_trace(env, database):
+    local = database(
+        "CREATE TABLE T (Id INT64, Body BYTES(MAX)) PRIMARY KEY (Id)", engine="embedded"
+    )
+    sink_for(local, batch_rows=10, batch_interval=600).write_stream(
+        env.from_collection([1, 2, 3]),
+        lambda key: Mutation.insert("T", {"Id": key, "Body": bytes(25_000)}),
+    )
+    env.execute()
+    assert local.rows("T") == [(key, bytes(25_000)) for key in (1, 2, 3)]
+    assert len(list(local.requests.messages("Commit"))) == 3
+
+
 def test_typed_rows_take_the_table_path(env, database):
     local = database(
         items("Upserts", "Retractions")

@@ -47,6 +47,7 @@ class Assembly:
 
     def __init__(self, j_env: Java, batch_rows: int, batch_interval: timedelta) -> None:
         self._j_env = j_env
+        self._batch_rows = batch_rows
         settings = {
             "python.fn-execution.arrow.batch.size": str(batch_rows),
             "python.fn-execution.bundle.size": str(batch_rows * _BATCHES_PER_BUNDLE),
@@ -124,18 +125,24 @@ class Assembly:
         # Not as a KeyedStream, whose operator would load keyed state and, in batch mode, sort.
         j_input = stream._j_data_stream.getTransformation()
         function = Serialize(serializer, keyed=isinstance(stream, KeyedStream))
-        packed = DataStream(self._stream(j_input)).process(
-            function, Types.PRIMITIVE_ARRAY(Types.BYTE())
+        j_env = flink().streaming.api.environment.StreamExecutionEnvironment(
+            self._j_tenv.execEnv().getConfiguration()
         )
+        # Its results come out when a bundle ends, and the writer has nothing to do until then.
+        j_env.getConfiguration().setString("python.fn-execution.bundle.size", str(self._batch_rows))
+        j_stream = flink().streaming.api.datastream.DataStream(j_env, j_input)
+        packed = DataStream(j_stream).process(function, Types.PRIMITIVE_ARRAY(Types.BYTE()))
         j_packed = packed.name("Spanner serializer")._j_data_stream.getTransformation()
         # At any parallelism but its input's, Flink would deal the records out and lose their order.
         _set_parallelism(j_packed, parallelism, j_input)
         if not parallelism and is_a(j_input, "PartitionTransformation"):
             j_packed.setParallelism(self._j_env.getParallelism(), False)
-        flink().python.util.PythonConfigUtil.configPythonOperator(self._j_tenv.execEnv())
+        flink().python.util.PythonConfigUtil.configPythonOperator(j_env)
         return j_packed
 
     def write_mutations(self, j_packed: Java, function: WriteFunction) -> Java:
+        # Operators that use managed memory share one Python process, and so one core.
+        self._j_tenv.getConfig().set("python.fn-execution.memory.managed", "false")
         return self._call(j_packed, function, ["f0"])
 
     def _call(self, j_input: Java, function: WriteFunction, arguments: Sequence[str]) -> Java:

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,15 @@ from pyflink.table.udf import ScalarFunction
 
 from spanner_sink.flink.columns import assemble
 from spanner_sink.flink.metrics import MetricsReporter
+from spanner_sink.flink.packing import pack, unpack
 from spanner_sink.flink.target import Target
-from spanner_sink.mutation import FailedMutation, Mutation, Operation
+from spanner_sink.mutation import FailedMutation, Mutation
 from spanner_sink.writer import SpannerWriter
 
 Serializer = Callable[[Any], Mutation | Iterable[Mutation] | None]
 FailureHandler = Callable[[FailedMutation], object]
+
+_BYTES_PER_ROW = 1024
 
 
 @dataclass(frozen=True)
@@ -120,12 +124,6 @@ class WriteColumns(WriteFunction):
         return halves
 
 
-# Between Serialize and WriteMutations a record is a pickle of a FailedMutation, or of
-# a list of mutations as plain tuples, which pickle several times faster than the class does.
-_OPERATIONS = list(Operation)
-_CODES = {operation: code for code, operation in enumerate(_OPERATIONS)}
-
-
 class Serialize(ProcessFunction):  # type: ignore[misc]
     """Runs the user's serializer. Whatever goes wrong in it is the record's failure."""
 
@@ -138,28 +136,24 @@ class Serialize(ProcessFunction):  # type: ignore[misc]
         record = value[1] if self._keyed else value
         try:
             result = self._serializer(record)
-            if type(result) is Mutation:
-                packed = pickle.dumps([(_CODES[result[0]], *result[1:])], 5)
-            else:
-                packed = pickle.dumps([_plain(each) for each in _several(result)], 5)
+            packed = pack((result,) if type(result) is Mutation else _several(result))
         except Exception as error:
             packed = cloudpickle.dumps(_failure(record, error))
         yield packed
+        # Flink cuts batches by rows. Blanks after a large record make it count for its size.
+        if len(packed) >= _BYTES_PER_ROW:
+            yield from repeat(b"", len(packed) // _BYTES_PER_ROW)
 
 
-def _several(result: Any) -> Iterable[Any]:
+def _several(result: Any) -> list[Mutation]:
     if result is None:
-        return ()
-    single = isinstance(result, Mutation | Mapping | str | bytes) or not isinstance(
-        result, Iterable
-    )
-    return [result] if single else result
-
-
-def _plain(mutation: Any) -> tuple[Any, ...]:
-    if not isinstance(mutation, Mutation):
-        raise _NotAMutationError(type(mutation).__name__)
-    return (_CODES[mutation[0]], *mutation[1:])
+        return []
+    several = isinstance(result, Iterable) and not isinstance(result, Mutation | Mapping | str)
+    mutations = list(result) if several else [result]
+    for each in mutations:
+        if not isinstance(each, Mutation):
+            raise _NotAMutationError(type(each).__name__)
+    return mutations
 
 
 class _NotAMutationError(TypeError):
@@ -185,15 +179,15 @@ def _failure(record: Any, error: Exception) -> FailedMutation:
 
 
 class WriteMutations(WriteFunction):
-    """Takes the output of Serialize."""
+    """Takes the output of Serialize: for each record, its packed mutations or its failure."""
 
     def write(self, writer: SpannerWriter, *series: Any) -> None:
-        write, new = writer.write, tuple.__new__
-        for outcome in map(pickle.loads, series[0].to_numpy()):
+        write = writer.write
+        for outcome in map(pickle.loads, filter(None, series[0].to_numpy())):
             if type(outcome) is not list:
                 writer.refuse(outcome)
             elif not outcome:
                 writer.skip()
             else:
-                for code, table, columns, values in outcome:
-                    write(new(Mutation, (_OPERATIONS[code], table, columns, values)))
+                for header, values in outcome:
+                    write(unpack(header, values))

@@ -48,8 +48,10 @@ SINK_OPTIONS = {
 
 # The writer's 32 requests of 500 rows, all in flight at once.
 _BATCH_ROWS = 16_000
-# A batch is held in Flink's direct memory, of which a TaskManager has little by default.
+# A batch is built in Flink's direct memory, of which a TaskManager has little by default, and
+# Flink cuts it by rows. So rows that are likely to be large come in smaller batches.
 _BATCH_CELLS = 500_000
+_BULKY_BATCH_ROWS = 2_000
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,7 @@ class SpannerSink:
             )
 
         self._read_schema()  # A wrong database is better found now than on the workers.
-        assembly = self._assembly(j_env, columns=1)
+        assembly = self._assembly(j_env, _BATCH_ROWS)
         j_packed = assembly.serialize(stream, serializer, self.parallelism)
         j_results = assembly.write_mutations(j_packed, WriteMutations(self._output(emit_refused)))
         j_sink = assembly.finish(j_packed, j_results, "Spanner")
@@ -167,17 +169,17 @@ class SpannerSink:
         self, j_env: Java, j_rows: Java, target: Target, emit_refused: bool = False
     ) -> tuple[Java, DataStream | None]:
         """The sink for a planned query's rows, and its refused records if they are asked for."""
-        assembly = self._assembly(j_env, len(target.fields))
+        rows = _BULKY_BATCH_ROWS if target.bulky else _BATCH_ROWS
+        assembly = self._assembly(j_env, min(rows, _BATCH_CELLS // len(target.fields)))
         j_shuffled = assembly.shuffle(j_rows, target, self.parallelism)
         function = WriteColumns(self._output(emit_refused), target)
         j_results = assembly.write_columns(j_shuffled, target, function)
         j_sink = assembly.finish(j_shuffled, j_results, f"Spanner {target.table}")
         return j_sink, assembly.refused(j_results) if emit_refused else None
 
-    def _assembly(self, j_env: Java, columns: int) -> Assembly:
+    def _assembly(self, j_env: Java, default_rows: int) -> Assembly:
         assert isinstance(self.batch_interval, timedelta)
-        rows = self.batch_rows or min(_BATCH_ROWS, _BATCH_CELLS // columns)
-        return Assembly(j_env, rows, self.batch_interval)
+        return Assembly(j_env, self.batch_rows or default_rows, self.batch_interval)
 
     def _output(self, emit_refused: bool) -> Output:
         if emit_refused and self.on_failure:

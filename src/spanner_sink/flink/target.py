@@ -48,6 +48,8 @@ class Target:
     """Whether the input is a changelog."""
     splits_updates: str | None = None
     """The part of the plan that can turn an update into a delete and an insert, if one can."""
+    bulky: bool = False
+    """Whether it has a column whose values tend to be large."""
     ignore_deletes: bool = False
     allow_column_reset: bool = False
 
@@ -71,6 +73,15 @@ class Target:
         if not all(name.lower() in spelled for name in key):
             return ()
         return tuple(spelled[name.lower()] for name in key)
+
+    def has_bulky_column(self, schema: Schema | None) -> bool:
+        if schema is None:
+            return any(f.array or f.family in (Family.BYTES, Family.DOCUMENT) for f in self.fields)
+        types = (schema.table(self.table).column(field.name).type for field in self.fields)
+        return any(
+            each.array or (each.kind in (Kind.BYTES, Kind.JSON, Kind.NAMED) and not each.length)
+            for each in types
+        )
 
     def check(self, schema: Schema) -> None:
         table = schema.table(self.table)
