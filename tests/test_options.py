@@ -114,7 +114,10 @@ def soup(*words):
 
 
 @settings(max_examples=500, derandomize=True, database=None, deadline=None)
-@given(st.sampled_from(list(OPTIONS)), soup(*"0 1 9999999999 . - e ms s h mb PT nan ٣".split()))
+@given(
+    st.sampled_from(list(OPTIONS)),
+    soup(*["0", "1", "9999999999", ".", "-", "e", "ms", "s", "h", "mb", "PT", "nan", "٣"]),
+)
 def test_any_option_text_is_read_or_refused(name, text):
     try:
         options = SpannerWriterOptions.from_keys({OPTIONS[name].key: text})
@@ -124,7 +127,12 @@ def test_any_option_text_is_read_or_refused(name, text):
 
 
 @settings(max_examples=500, derandomize=True, database=None, deadline=None)
-@given(soup(*"ARRAY< > STRING ( ) MAX 9 [] text ENUM< (vector_length=>".split()), st.booleans())
+@given(
+    soup(
+        *["ARRAY<", ">", "STRING", "(", ")", "MAX", "9", "[]", "text", "ENUM<", "(vector_length=>"]
+    ),
+    st.booleans(),
+)
 def test_any_type_name_gives_a_type(name, postgres):
     assert isinstance(parse_type(name, postgres=postgres).kind, Kind)
 

@@ -180,5 +180,5 @@ def test_ctrl_c_does_not_wait_for_spanner_and_says_what_is_left(embedded, method
         connect(local, write_method=method, batch_write_timeout=3600) as writer,
     ):
         writer.write(ROW)
-    assert "1 mutations not confirmed" in caplog.text
+    assert "not confirmed as written: 1" in caplog.text
     assert all(not each.name.startswith("spanner-sink") for each in threading.enumerate())

@@ -178,6 +178,26 @@ def test_what_refuses_every_row_is_no_rows_fault(embedded, method, calls, status
     assert (error.value.status, failures) == (status, [])
 
 
+def test_nor_is_a_refusal_of_the_requests_own_options(embedded, method):
+    local, failures = embedded(KV), []
+    for rpc in ("write", "BeginTransaction"):
+        tagged = local.faults.next(rpc, 99, when=lambda r: r.request_options.transaction_tag)
+        tagged.fail("INVALID_ARGUMENT", "Bad tag")
+    writer = connect(local, failures.append, write_method=method, transaction_tag="tag")
+    writer.write_rows("T", ["Id"], [(1,), (2,)])
+    with pytest.raises(RpcError, match="Bad tag"):
+        writer.close()
+    assert failures == []
+
+
+def test_nor_is_an_outage_that_is_over_by_the_time_it_is_looked_for(embedded, method):
+    local = embedded(KV)
+    local.faults.next("write").fail("FAILED_PRECONDITION", "KMS key is not accessible")
+    with connect(local, write_method=method) as writer:
+        writer.write(Mutation.insert("T", {"Id": 1}))
+    assert local.rows("T") == [(1, None)]
+
+
 @pytest.mark.parametrize("change", ["DROP TABLE T", "ALTER TABLE T DROP COLUMN V"])
 def test_nor_is_a_table_or_column_that_has_gone(embedded, method, change):
     local, failures = embedded(KV), []

@@ -11,10 +11,15 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
+import pyarrow.compute as pc
 
 Vector: TypeAlias = npt.NDArray[Any]
 
 _NO_BYTES = pa.py_buffer(b"")
+# Older pyarrow defaults to jemalloc, which returns each large buffer to the system, so that the
+# next one is faulted in page by page. That is a third of the cost of large rows.
+POOL = pa.mimalloc_memory_pool() if "mimalloc" in pa.supported_memory_backends() else None
+_TO_TEXT = pc.CastOptions(pa.string())
 
 
 def from_numpy(values: Vector, absent: Vector | None = None) -> pa.Array:
@@ -83,7 +88,11 @@ def where(array: pa.Array, mask: Vector) -> Vector:
 
 
 def take(array: pa.Array, indices: Vector) -> pa.Array:
-    return array.take(from_numpy(indices))
+    return pc.call_function("array_take", [array, from_numpy(indices)], None, POOL)
+
+
+def as_text(array: pa.Array) -> pa.Array:
+    return pc.call_function("cast", [array], _TO_TEXT, POOL)
 
 
 def _bits(array: pa.Array, buffer: int) -> Vector:

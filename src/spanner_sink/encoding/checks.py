@@ -4,6 +4,7 @@ A converter takes an Arrow array and returns it in normal form for one Spanner t
 raises for a bad value: it names the rows to `reject`, and what it returns for them is ignored.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -16,6 +17,12 @@ from spanner_sink.encoding.arrays import Vector
 
 Reject: TypeAlias = Callable[[Vector, str], None]
 """Takes row indices and a reason, which must not quote the value."""
+
+
+class Invalid(str):
+    """A reason for which Spanner would answer INVALID_ARGUMENT, not FAILED_PRECONDITION."""
+
+    __slots__ = ()
 
 
 class BadValue(Exception):
@@ -32,6 +39,11 @@ def within(reject: Reject, rows: Vector) -> Reject:
 
 
 def matches(text: pa.Array, pattern: str) -> Vector:
+    if len(text) <= 16:  # Arrow compiles the pattern at every call; Python remembers it.
+        found = [
+            re.fullmatch(pattern, one) if one is not None else None for one in text.to_pylist()
+        ]
+        return np.array([match is not None for match in found], bool)
     return arrays.true(pc.match_substring_regex(text, f"^(?:{pattern})$"))
 
 
@@ -42,7 +54,7 @@ def each(values: list[Any], convert: Callable[[Any], Any], reject: Reject) -> li
         try:
             out.append(None if value is None else convert(value))
         except BadValue as error:
-            reject(np.array([index]), str(error))
+            reject(np.array([index]), error.args[0])
             out.append(None)
     return out
 

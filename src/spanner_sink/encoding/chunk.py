@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from spanner_sink.encoding import arrays, wire
 from spanner_sink.encoding.arrays import Vector
-from spanner_sink.encoding.checks import Reject
+from spanner_sink.encoding.checks import Invalid, Reject
 from spanner_sink.encoding.column import encode_column
 from spanner_sink.encoding.rows import Rows
 from spanner_sink.encoding.shape import Fault, Shape, resolve
@@ -43,10 +43,10 @@ def encode(given: Rows, schema: Schema) -> tuple[Chunk | None, list[FailedMutati
         return None, _failures(given, dict.fromkeys(range(len(given)), shape.fault))
     faults: dict[int, Fault] = {}
 
-    def rejecting(column: str | None, status: str = "FAILED_PRECONDITION") -> Reject:
+    def rejecting(column: str | None) -> Reject:
         def reject(rows: Vector, reason: str) -> None:
             for row in rows.tolist():
-                faults.setdefault(row, Fault(reason, column, status))
+                faults.setdefault(row, Fault(reason, column))
 
         return reject
 
@@ -60,7 +60,7 @@ def encode(given: Rows, schema: Schema) -> tuple[Chunk | None, list[FailedMutati
     rows = _assemble(shape, cells, len(given))
     if shape.table and rows.sizes.max() > _MAX_KEY_BYTES:
         oversized = _key_sizes(shape, values, len(given)) > _MAX_KEY_BYTES
-        rejecting(None, "INVALID_ARGUMENT")(oversized.nonzero()[0], "a key of more than 8 KiB")
+        rejecting(None)(oversized.nonzero()[0], Invalid("a key of more than 8 KiB"))
     chunk = Chunk(shape, given, rows.join(), values)
     if not faults:
         return chunk, []
@@ -93,7 +93,4 @@ def _key_sizes(shape: Shape, values: dict[str, pa.Array], count: int) -> Vector:
 
 
 def _failures(given: Rows, faults: dict[int, Fault]) -> list[FailedMutation]:
-    return [
-        given.failure(row, message=fault.reason, **fault._asdict())
-        for row, fault in sorted(faults.items())
-    ]
+    return [given.failure(row, **fault.cause()) for row, fault in sorted(faults.items())]

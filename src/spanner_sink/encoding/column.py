@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from spanner_sink.encoding import arrays, numbers, objects, texts, times, wire
 from spanner_sink.encoding.arrays import Vector
-from spanner_sink.encoding.checks import Reject, WrongType, within
+from spanner_sink.encoding.checks import Invalid, Reject, WrongType, within
 from spanner_sink.schema import Column, ColumnType, Kind
 
 Values: TypeAlias = "pa.Array | Sequence[Any]"
@@ -60,7 +60,7 @@ def encode_column(values: Values, column: Column, reject: Reject) -> Encoded:
         counts = np.diff(ends)
         if kind.vector_length is not None:
             wrong = (counts != kind.vector_length) & (True if absent is None else ~absent)
-            reject(wrong.nonzero()[0], f"not a vector of {kind.vector_length} elements")
+            reject(wrong.nonzero()[0], Invalid(f"not a vector of {kind.vector_length} elements"))
 
         def reject_owner(indices: Vector, reason: str) -> None:
             reject(ends.searchsorted(indices, "right") - 1, reason)

@@ -21,7 +21,7 @@ from spanner_sink.encoding.checks import (
 )
 
 _NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,6})?"
-_NOT_FINITE = r"(?i:[+-]?(?:inf|infinity|nan))"
+_NOT_FINITE = r"[+-]?(?:[iI][nN][fF](?:[iI][nN][iI][tT][yY])?|[nN][aA][nN])"
 _IS_NUMBER = re.compile(_NUMBER).fullmatch
 _NUMERIC = pa.decimal128(38, 9)
 _WHOLE_IN_A_DOUBLE = 2**53
@@ -33,7 +33,7 @@ def _text(values: pa.Array) -> pa.Array:
     if pa.types.is_string(kind):
         return values
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
-        return values.cast(pa.string())
+        return arrays.as_text(values)
     raise WrongType
 
 

@@ -4,11 +4,13 @@ Arrow's own inference would turn an int beside a float into a float and drop nan
 column is divided by the class of its values, and each class has one lossless way across.
 """
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
-from datetime import date, datetime
+from contextlib import suppress
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import lru_cache
-from operator import methodcaller
+from itertools import repeat
 from types import NoneType
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -51,6 +53,7 @@ class _Route(NamedTuple):
 _NUMBERS = frozenset({Kind.INT64, Kind.FLOAT32, Kind.FLOAT64, Kind.NUMERIC, Kind.PG_NUMERIC})
 _TIMESTAMP = frozenset({Kind.TIMESTAMP})
 _TEXT = pa.string()
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MISSING = _Route(pa.null(), Kind.STRING, lambda _: None)
 _DOCUMENT = _Route(_TEXT, Kind.JSON, json_text, frozenset({Kind.JSON}))
 _HUGE_INTEGER = _Route(_TEXT, Kind.INT64, _integer_text, _NUMBERS)
@@ -80,7 +83,7 @@ def _route(cls: type) -> _Route | None:
     if cls is np.timedelta64:  # numpy makes it an integer
         return None
     if hasattr(cls, "SerializeToString"):
-        return _Route(pa.binary(), Kind.BYTES, methodcaller("SerializeToString"))
+        return _Route(pa.binary(), Kind.BYTES, operator.methodcaller("SerializeToString"))
     return next((route for base, route in _ROUTES if issubclass(cls, base)), None)
 
 
@@ -125,7 +128,12 @@ def to_arrow(cls: type, values: Sequence[Any], kind: Kind, reject: Reject) -> pa
 def _cross(route: _Route | None, values: Sequence[Any], kind: Kind, reject: Reject) -> pa.Array:
     if route is None or (route.only and kind not in route.only):
         raise WrongType
-    if route.convert is str:
+    if route is _DATETIME and getattr(values[0], "tzinfo", None) is UTC:
+        # Arrow asks each value for its offset, which subtraction skips when the zones are one.
+        with suppress(TypeError):
+            ages = list(map(operator.sub, values, repeat(_EPOCH)))
+            return pa.array(ages, pa.duration("us")).view(route.arrow)
+    elif route.convert is str:
         values = [value if value is None else str(value) for value in values]
     elif route.convert:
         values = each(list(values), route.convert, reject)

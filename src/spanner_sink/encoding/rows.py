@@ -8,6 +8,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Self
 
 import pyarrow as pa
@@ -68,7 +69,9 @@ class ObjectRows(Rows):
     def columns(self) -> Sequence[Values]:
         ranges = self.form.operation is Operation.DELETE_RANGE
         rows = [(*row[0], *row[1]) for row in self.rows] if ranges else self.rows
-        return list(zip(*rows, strict=True))
+        # Not zip(*rows): an iterator for every row would set off the garbage collector.
+        flat, width = list(chain.from_iterable(rows)), self.form.width
+        return [flat[at::width] for at in range(width)]
 
     def take(self, rows: Vector) -> Self:
         return replace(self, sequence=self.sequence[rows], rows=[self.rows[at] for at in rows])

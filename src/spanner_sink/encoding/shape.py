@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from spanner_sink.encoding import wire
+from spanner_sink.encoding.checks import Invalid
 from spanner_sink.mutation import Mutation, Operation
 from spanner_sink.schema import Column, ColumnType, Kind, Schema, Table
 
@@ -49,7 +50,12 @@ class Fault(NamedTuple):
 
     reason: str
     column: str | None = None
-    status: str = "FAILED_PRECONDITION"
+
+    def cause(self) -> dict[str, Any]:
+        """The fields of a `FailedMutation` that say why."""
+        status = "INVALID_ARGUMENT" if isinstance(self.reason, Invalid) else "FAILED_PRECONDITION"
+        reason = str(self.reason)
+        return {"status": status, "reason": reason, "message": reason, "column": self.column}
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,16 +117,16 @@ def _key_columns(form: Form, table: Table | None) -> tuple[list[Column], Fault |
         return [_untyped(f"key part {at + 1}") for n in lengths for at in range(n)], None
     whole = form.operation is Operation.DELETE
     if max(lengths) > len(table.key) or (whole and lengths[0] < len(table.key)):
-        return [], Fault(f"the key has {len(table.key)} columns", status="INVALID_ARGUMENT")
+        return [], Fault(Invalid(f"the key has {len(table.key)} columns"))
     return [table.column(name) for n in lengths for name in table.key[:n]], None
 
 
 def _write_fault(operation: Operation, table: Table | None, names: Sequence[str]) -> Fault | None:
     if not names:
-        return Fault("no column to write", status="INVALID_ARGUMENT")
+        return Fault(Invalid("no column to write"))
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
-        return Fault("given twice", twice, "INVALID_ARGUMENT")
+        return Fault(Invalid("given twice"), twice)
     for column in table.columns if table else ():
         needed = operation is not Operation.UPDATE or (table and column.name in table.key)
         if needed and column.required and column.name not in names:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pybase64
 
 from spanner_sink.encoding import arrays, wire
 from spanner_sink.encoding.checks import BadValue, Reject, WrongType, each, matches
@@ -39,7 +40,9 @@ def to_base64(values: pa.Array, reject: Reject, limit: int | None) -> pa.Array:
     reject((sizes > limit).nonzero()[0], f"longer than {limit:,} bytes")
     padding = -sizes % 3
     padded = wire.Pieces([values, arrays.take(_PADDING, padding)], sizes + padding).join()
-    text = np.frombuffer(binascii.b2a_base64(arrays.content(padded).data), np.uint8).copy()
+    encoded = pybase64.b64encode(arrays.content(padded).data)
+    text = np.frombuffer(pa.allocate_buffer(len(encoded), arrays.POOL), np.uint8)
+    text[:] = np.frombuffer(encoded, np.uint8)
     ends = arrays.offsets(padded) // 3 * 4
     text[ends[1:][padding > 0] - 1] = text[ends[1:][padding > 1] - 2] = ord("=")
     return arrays.from_bytes(ends, text, absent).view(pa.string())

@@ -9,13 +9,13 @@ import pyarrow.compute as pc
 
 from spanner_sink.encoding import arrays
 from spanner_sink.encoding.arrays import Vector
-from spanner_sink.encoding.checks import BadValue, Reject, WrongType, bisect, each
+from spanner_sink.encoding.checks import BadValue, Invalid, Reject, WrongType, bisect, each
 from spanner_sink.mutation import COMMIT_TIMESTAMP
 
 _FIRST_DAY, _LAST_DAY = -719_162, 2_932_896
 _DAY = 86_400
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_OUT_OF_RANGE = "outside the years 1 to 9999"
+_OUT_OF_RANGE = Invalid("outside the years 1 to 9999")
 _NOT_A_TIMESTAMP = "not a timestamp of the form 2024-12-31T23:59:59Z"
 _NOT_A_DATE = "not a date of the form 2024-12-31"
 

@@ -23,18 +23,16 @@ NULL_CELL = b"\x0a\x02\x08\x00"
 _NUMBER_PREFIX = b"\x0a\x09\x11"
 _BOOL_CELLS = arrays.binary([b"\x0a\x02\x20\x00", b"\x0a\x02\x20\x01", NULL_CELL])
 
+_BYTES = [bytes([value]) for value in range(256)]
 _TABLE_SIZE = 512  # Prefixes of longer values are made as needed; their bytes cost far more.
 _EMPTY = arrays.constant(b"")
 _JOIN = pc.JoinOptions("replace", "")
 
 
 def varint(number: int) -> bytes:
-    out = bytearray()
-    while number > 0x7F:
-        out.append(number & 0x7F | 0x80)
-        number >>= 7
-    out.append(number)
-    return bytes(out)
+    if number < 0x80:
+        return _BYTES[number]
+    return _BYTES[number & 0x7F | 0x80] + varint(number >> 7)
 
 
 def prefix(number: int, length: int) -> bytes:
@@ -64,13 +62,13 @@ class Pieces(NamedTuple):
     def join(self) -> pa.Array:
         if len(self.parts) == 1:
             return self.parts[0]
-        return pc.call_function("binary_join_element_wise", [*self.parts, _EMPTY], _JOIN)
+        return pc.call_function(
+            "binary_join_element_wise", [*self.parts, _EMPTY], _JOIN, arrays.POOL
+        )
 
 
 def chain(columns: Sequence[Pieces], count: int) -> Pieces:
-    sizes = np.zeros(count, np.int64)
-    for column in columns:
-        sizes += column.sizes
+    sizes = sum((column.sizes for column in columns), np.zeros(count, np.int64))
     return Pieces([part for column in columns for part in column.parts], sizes)
 
 
@@ -89,7 +87,7 @@ def cells(values: pa.Array) -> Pieces:
         if values.null_count:
             index = np.where(arrays.nulls(values), np.uint8(2), index)  # type: ignore[arg-type]
         return Pieces([arrays.take(_BOOL_CELLS, index)], np.full(len(values), len(NULL_CELL)))
-    text = values.cast(pa.string()) if values.type == pa.int64() else values
+    text = arrays.as_text(values) if values.type == pa.int64() else values
     return _delimited_cells(_STRING, text.view(pa.binary()))
 
 
@@ -114,8 +112,10 @@ _Prefix = Callable[[int, int], bytes]
 
 def _prefixes(make: _Prefix, number: int, lengths: Vector) -> tuple[pa.Array, Vector]:
     """The prefix for each length, and its size. A length of -1 stands for NULL."""
+    if len(lengths) == 1 and lengths[0] < _TABLE_SIZE:
+        return _lone_prefix(make, number, int(lengths[0]))
     if lengths.max(initial=0) < _TABLE_SIZE:
-        (table, sizes), index = _short_table(make, number), lengths + 1
+        (table, sizes), index = _short_table(make, number), np.add(lengths, 1, dtype=np.intp)
     else:
         distinct, index = np.unique(lengths, return_inverse=True)
         table, sizes = _table(make, number, distinct.tolist())
@@ -125,6 +125,11 @@ def _prefixes(make: _Prefix, number: int, lengths: Vector) -> tuple[pa.Array, Ve
 def _table(make: _Prefix, number: int, lengths: Sequence[int]) -> tuple[pa.Array, Vector]:
     table = arrays.binary([NULL_CELL if size < 0 else make(number, size) for size in lengths])
     return table, arrays.lengths(table)
+
+
+@cache
+def _lone_prefix(make: _Prefix, number: int, length: int) -> tuple[pa.Array, Vector]:
+    return _table(make, number, [length])
 
 
 @cache

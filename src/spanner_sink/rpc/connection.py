@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import grpc
@@ -14,6 +15,7 @@ from spanner_sink.errors import ConfigurationError
 _SCOPES = ["https://www.googleapis.com/auth/spanner.data"]
 _DATABASE = re.compile(r"projects/[\w.:-]+/instances/[\w-]+/databases/[\w-]+", re.ASCII)
 _ADDRESS = re.compile(r"([\w.-]+|\[[0-9a-fA-F:]+\]):[0-9]{1,5}", re.ASCII)
+_TOKEN_TIMEOUT = 15  # Seconds. Every call waits while a token is fetched.
 DEFAULT_ENDPOINT = "spanner.googleapis.com:443"
 
 Authorize = Callable[[list[tuple[str, str]]], tuple[str, str] | None]
@@ -70,7 +72,11 @@ class Connection:
         from google.auth.transport.requests import Request
 
         credentials = with_scopes_if_required(self._credentials(), _SCOPES)
-        request, url, lock = Request(), f"https://{self.endpoint}/", threading.Lock()
+        request, url, lock = (
+            partial(Request(), timeout=_TOKEN_TIMEOUT),
+            f"https://{self.endpoint}/",
+            threading.Lock(),
+        )
 
         # gRPC's credential plugin would do this too, but on a new thread for every call.
         def authorize(headers: list[tuple[str, str]]) -> tuple[str, str] | None:

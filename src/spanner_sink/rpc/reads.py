@@ -14,9 +14,9 @@ from spanner_sink.errors import RecoveryExhaustedError, RpcError
 from spanner_sink.options import SpannerWriterOptions
 from spanner_sink.rpc import messages
 from spanner_sink.rpc.exchange import Exchange, Reply, Sessions
-from spanner_sink.rpc.writes import READ_WRITE, priority_field
+from spanner_sink.rpc.writes import Writes, priority_field
 from spanner_sink.scheduling.pacing import retry_delay
-from spanner_sink.scheduling.request import Remedy, Status
+from spanner_sink.scheduling.request import Remedy, Request, Status
 from spanner_sink.schema import Index, Kind, Schema, Table, catalog
 
 
@@ -38,6 +38,7 @@ class Reads:
         self._runner, self._sessions, self._sleep, self._rng = runner, sessions, sleep, rng
         self._schedule = options.to_recovery_schedule()
         self._timeout = options.batch_write_timeout.total_seconds()
+        self._writes = Writes(sessions, options)
         self._priority = priority_field(options)
 
     def schema(self) -> Schema:
@@ -72,24 +73,31 @@ class Reads:
             found[name] = normal_form(column, kind, lambda rows, _: rejected.extend(rows))
         return None if rejected else found
 
-    def empty_write(self, table: str) -> Status | None:
-        """How Spanner answers a commit that deletes no key from the table."""
-        deletion = field(5, field(1, table.encode()) + field(2, b""))
-        request = field(3, READ_WRITE) + field(4, deletion)
-        return self._ask("Commit", [request], (Remedy.YIELD,))[0].status
+    def write_without_rows(self, request: Request) -> Status | None:
+        """How Spanner answers the request with its rows taken out."""
 
-    def _ask(
-        self, method: str, requests: Sequence[bytes], final: Sequence[Remedy] = ()
-    ) -> list[Reply]:
+        def exchange() -> Exchange[Reply]:
+            return Reply((), (yield from self._writes.attempt_without_rows(request)))
+
+        return self._retry(lambda: self._runner.run([exchange()], self._timeout), Remedy.YIELD)[
+            0
+        ].status
+
+    def _ask(self, method: str, requests: Sequence[bytes]) -> list[Reply]:
+        def attempt() -> list[Reply]:
+            [session] = self._runner.run([self._sessions.get()], self._timeout)
+            if isinstance(session, Status):
+                return [Reply((), session)] * len(requests)
+            calls = [self._sessions.call(method, session, request) for request in requests]
+            return self._runner.run(calls, self._timeout)
+
+        return self._retry(attempt)
+
+    def _retry(self, attempt: Callable[[], list[Reply]], *final: Remedy) -> list[Reply]:
         """The replies, once none is a failure that trying again could mend."""
         final, failures = (*final, Remedy.SPLIT, Remedy.STOP), 0
         while True:
-            [session] = self._runner.run([self._sessions.get()], self._timeout)
-            if isinstance(session, Status):
-                replies = [Reply((), session)] * len(requests)
-            else:
-                calls = [self._sessions.call(method, session, request) for request in requests]
-                replies = self._runner.run(calls, self._timeout)
+            replies = attempt()
             failed = (reply.status for reply in replies if reply.status)
             status = next((each for each in failed if each.remedy not in final), None)
             if status is None:

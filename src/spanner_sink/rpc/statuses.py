@@ -33,7 +33,7 @@ _EXCEPTIONS = [
             r"^(this |invalid |cannot (commit|use) (a )?)?transaction\b",
             Remedy.YIELD,
         ),
-        ("RESOURCE_EXHAUSTED", r"larger than max|too large|exceeds maximum size", Remedy.SPLIT),
+        ("RESOURCE_EXHAUSTED", r"message larger than max", Remedy.SPLIT),
         ("UNIMPLEMENTED", r"for delete ranges", Remedy.SPLIT),
         (
             "INTERNAL",
@@ -43,8 +43,12 @@ _EXCEPTIONS = [
         ),
     ]
 ]
+ROW_CODES = ("ALREADY_EXISTS", "OUT_OF_RANGE")
+"""Any other code may also mean that the database has changed."""
 _RESOURCES = {"Session": Remedy.START_OVER, "Database": Remedy.STOP, "Instance": Remedy.STOP}
 _MISSING_NAME = re.compile(r"(table|column) not found", re.IGNORECASE)
+
+_ABOUT_A_ROW = re.compile(r"foreign key|\brow\b|parent table", re.IGNORECASE)
 
 _REASONS = {
     "ALREADY_EXISTS": "a row with that key or unique value exists",
@@ -76,6 +80,11 @@ def classify_group(status: status_pb2.Status) -> Status:
 
 def names_missing_object(status: Status) -> bool:
     return status.code == "NOT_FOUND" and bool(_MISSING_NAME.match(status.message))
+
+
+def blames_a_row(status: Status) -> bool:
+    """Whether the refusal cannot be one that any row would get."""
+    return status.code in ROW_CODES or bool(_ABOUT_A_ROW.search(status.message))
 
 
 def reason(status: Status) -> str:

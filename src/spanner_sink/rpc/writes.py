@@ -1,19 +1,28 @@
 """One attempt at a request, by either RPC."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from google.protobuf import duration_pb2
 
+from spanner_sink.encoding.shape import Form, resolve
 from spanner_sink.encoding.wire import field, prefix
+from spanner_sink.mutation import Operation
 from spanner_sink.options import RpcPriority, SpannerWriterOptions
 from spanner_sink.rpc import messages, statuses
 from spanner_sink.rpc.exchange import Exchange, Sessions
 from spanner_sink.scheduling.request import Remedy, Request, Status, Transaction, Verdict
+from spanner_sink.scheduling.window import Run
 
-READ_WRITE = field(1, b"")  # TransactionOptions.read_write
+_READ_WRITE = field(1, b"")  # TransactionOptions.read_write
 _PRIORITIES = {RpcPriority.LOW: 1, RpcPriority.MEDIUM: 2, RpcPriority.HIGH: 3}
 _UNANSWERED = Status("UNAVAILABLE", "the stream ended before every group's answer", Remedy.BACK_OFF)
+_NO_BATCH_WRITE = Status(
+    "UNIMPLEMENTED",
+    "this server has no BatchWrite (Google's emulator has it from 1.5.31); use write_method commit",
+    Remedy.STOP,
+)
 _ASKED_AGAIN = Status("UNAVAILABLE", "the commit was asked for again and again", Remedy.BACK_OFF)
 
 
@@ -27,7 +36,7 @@ class Writes:
         self._sessions = sessions
         tag = field(3, options.transaction_tag.encode()) if options.transaction_tag else b""
         both = priority_field(options) + tag
-        self._begin = field(2, READ_WRITE) + (field(3, tag) if tag else b"")
+        self._begin = field(2, _READ_WRITE) + (field(3, tag) if tag else b"")
         self._batch_options = field(3, both) if both else b""
         self._commit_options = field(6, both) if both else b""
         if options.max_commit_delay is not None:
@@ -39,6 +48,17 @@ class Writes:
         if request.group_size:
             return (yield from self._batch_write(request))
         return [Verdict(request.rows, (yield from self._commit(request)))]
+
+    def attempt_without_rows(self, request: Request) -> Exchange[Status | None]:
+        """The same calls with the same options, changing nothing."""
+        runs = []
+        if request.group_size:  # A group must have a mutation: delete no key.
+            window, rows = request.window, request.rows
+            table = window.shapes[window.shape_of[rows[0]]].table_name
+            deletion = resolve(Form(Operation.DELETE, table, (), (0,)), window.schema)
+            runs = [Run(deletion, rows, memoryview(b""))]
+        [verdict] = yield from self.attempt(replace(request, runs=runs))
+        return verdict.status
 
     def _commit(self, request: Request) -> Exchange[Status | None]:
         """Commit by transaction id, which Spanner applies at most once however often it is sent.
@@ -83,13 +103,8 @@ class Writes:
         session = yield from self._sessions.get()
         if isinstance(session, Status):
             return session
-        # A multiplexed session is told one of the mutations, and answers with a precommit token.
-        # Like Google's clients, prefer one that is not an insert, whose key may be generated.
-        run = next((r for r in request.runs if r.shape.operation != "insert"), request.runs[0])
-        first = run.rows[0]
-        size = int(request.window.ends[first + 1] - request.window.ends[first])
         reply = yield from self._sessions.call(
-            "BeginTransaction", session, self._begin, run.shape.prefix(4, size), run.body[:size]
+            "BeginTransaction", session, self._begin, *_mutation_key(request)
         )
         if reply.status:
             return reply.status
@@ -115,6 +130,8 @@ class Writes:
             head = run.shape.prefix(1, len(run.body))
             fields += prefix(4, len(head) + len(run.body)), head, run.body
         reply = yield from self._sessions.call("BatchWrite", session, *fields)
+        if reply.status and reply.status[:2] == ("UNIMPLEMENTED", ""):
+            return [Verdict(request.rows, _NO_BATCH_WRITE)]
         undecided = dict(enumerate(run.rows for run in request.runs))
         verdicts = []
         for data in reply.messages:
@@ -129,3 +146,14 @@ class Writes:
         if any(each.status and each.status.remedy is Remedy.BACK_OFF for each in verdicts):
             request.possible_replay = True
         return verdicts
+
+
+def _mutation_key(request: Request) -> list[bytes | memoryview]:
+    """A multiplexed session is told one of the mutations, and answers with a precommit token."""
+    if not request.runs:
+        return []
+    # Like Google's clients, prefer one that is not an insert, whose key may be generated.
+    run = min(request.runs, key=lambda each: each.shape.operation is Operation.INSERT)
+    first, ends = run.rows[0], request.window.ends
+    size = int(ends[first + 1] - ends[first])
+    return [run.shape.prefix(4, size), run.body[:size]]

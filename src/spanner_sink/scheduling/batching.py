@@ -18,6 +18,8 @@ def group_size(options: SpannerWriterOptions) -> int | None:
 def cut(window: Window, options: SpannerWriterOptions) -> list[Vector]:
     """The positions of each batch. A mutation that is over a limit by itself travels alone."""
     count, ends, limit = len(window), window.ends, options.max_batch_bytes
+    if count == 1:
+        return [np.zeros(1, np.int64)]
     # Under a rate cap, no batch holds more than a second's worth.
     most = max(1, int(min(options.max_batch_mutations, options.max_rows_per_second or count)))
     cells = np.array([shape.cells for shape in window.shapes])[window.shape_of].cumsum()

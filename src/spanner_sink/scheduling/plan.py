@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from spanner_sink.encoding.arrays import Vector
 from spanner_sink.encoding.chunk import Chunk
 from spanner_sink.options import OrderingMode, SpannerWriterOptions, WriteMethod
 from spanner_sink.scheduling import batching, ledger
-from spanner_sink.scheduling.effects import Effects
+from spanner_sink.scheduling.effects import Effects, unique_indexes
 from spanner_sink.scheduling.entries import Entries
 from spanner_sink.scheduling.hazards import Hazards, mark_conflicts, mark_hazards
 from spanner_sink.scheduling.locks import EVERYTHING, EXCLUSIVE, take_locks
@@ -30,19 +31,17 @@ def plan(
 ) -> Window:
     """`pending` must have every window that was unfinished before the call."""
     places = np.concatenate([chunk.given.sequence for chunk in chunks]).argsort(kind="stable")
-    if options.ordering is OrderingMode.NONE:
-        window = Window(schema, chunks, places, np.zeros(len(places), np.int64))
+    count, table = len(places), chunks[0].shape.table
+    unordered = options.ordering is OrderingMode.NONE
+    if unordered or (count == 1 and not (table and any(unique_indexes(table)))):
+        window = Window(schema, chunks, places, np.zeros(count, np.int64))
         window.batches = batching.cut(window, options)
+        if not unordered:
+            # A lone mutation has nothing to be sorted against, and needs locks only in company.
+            window.ledger = cache(lambda: _ledger_of_one(chunks[0], schema))
         return window
 
-    count = len(places)
-    locks, effects = Entries(), []
-    received = np.split(_inverse(places), np.cumsum([len(chunk) for chunk in chunks])[:-1])
-    for chunk, rows in zip(chunks, received, strict=True):
-        if chunk.shape.table:
-            effects.append(Effects(chunk, chunk.shape.table, schema, rows))
-        else:
-            locks.add(rows, EVERYTHING, EXCLUSIVE)
+    locks, effects = _effects(chunks, schema, _inverse(places))
     taken = (owners for window in pending for owners in window.unique_values)
     claims, unique_values = claim_unique_values(effects, taken, lookup)
     for each in effects:
@@ -60,7 +59,7 @@ def plan(
     window = Window(schema, chunks, places[order], component)
     window.batches = batching.cut(window, options)
     batch_of = np.repeat(np.arange(len(window.batches)), [*map(len, window.batches)])[position]
-    window.ledger = ledger.Ledger(locks, held, batch_of)
+    window.ledger = cache(partial(ledger.Ledger, locks, held, batch_of))
     window.unique_values = unique_values
     if len(conflicts.rows):
         window.waits = list(set(ledger.waits_within(conflicts, batch_of)))
@@ -73,6 +72,28 @@ def plan(
         linked = np.bincount(component)[component] > 1
         window.hazards = Hazards.of(hazards, position, linked[position])
     return window
+
+
+def _effects(
+    chunks: Sequence[Chunk], schema: Schema, received: Vector
+) -> tuple[Entries, list[Effects]]:
+    """The locks of the chunks whose table is unlisted, and the effects of the others."""
+    locks, effects, start = Entries(), [], 0
+    for chunk in chunks:
+        rows = received[start : (start := start + len(chunk))]
+        if chunk.shape.table:
+            effects.append(Effects(chunk, chunk.shape.table, schema, rows))
+        else:
+            locks.add(rows, EVERYTHING, EXCLUSIVE)
+    return locks, effects
+
+
+def _ledger_of_one(chunk: Chunk, schema: Schema) -> ledger.Ledger:
+    first = np.zeros(1, np.int64)
+    locks, effects = _effects([chunk], schema, first)
+    for each in effects:
+        take_locks(locks, each, ())
+    return ledger.Ledger(locks, ledger.sort_locks(locks)[0], first)
 
 
 def _inverse(order: Vector) -> Vector:

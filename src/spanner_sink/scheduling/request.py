@@ -69,5 +69,7 @@ class Request:
     """A commit of unknown outcome. Only that same commit may be sent until it is known."""
     possible_replay: bool = False
     refusal: Status | None = None
+    refused_alone: tuple[str, str] | None = None
+    """The code and message with which this one row has been refused once already."""
     examined: frozenset[str] = frozenset()
     """The codes of refusals for which the cause has been looked into already."""

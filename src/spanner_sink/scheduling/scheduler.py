@@ -66,7 +66,7 @@ class Scheduler:
             _wait(batches[later], batches[earlier])
         for other, state in self.windows.items():
             if window.ledger and other.ledger:
-                for later, earlier in window.ledger.waits_for(other.ledger):
+                for later, earlier in window.ledger().waits_for(other.ledger()):
                     _wait(batches[later], state.batches[earlier])
         if self._unordered and self._options.effective_max_in_flight == 1:
             # One request at a time keeps order between requests, retries included.
@@ -263,6 +263,7 @@ class Scheduler:
             whole,
             failures=whole.failures,
             possible_replay=whole.possible_replay,
+            refused_alone=whole.refused_alone,
             examined=whole.examined,
         )
 

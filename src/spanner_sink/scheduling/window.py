@@ -1,7 +1,7 @@
 """A window: encoded mutations in the order they will be sent. A position is an index into it."""
 
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -42,11 +42,13 @@ class Window:
         """Rises with position. Mutations with the same number must keep their order."""
         self.shapes = list(dict.fromkeys(chunk.shape for chunk in chunks))
         self._places = places
-        self._starts = np.cumsum([0, *map(len, chunks)])
-        numbers = {shape: number for number, shape in enumerate(self.shapes)}
-        by_place = np.repeat([numbers[c.shape] for c in chunks], [len(c) for c in chunks])
-        self.shape_of = by_place[places]
-        encoded = pa.concat_arrays([c.encoded for c in chunks]) if chunks[1:] else chunks[0].encoded
+        self._starts = np.array([0, *accumulate(map(len, chunks))])
+        self.shape_of, encoded = np.zeros(len(places), np.int64), chunks[0].encoded
+        if len(chunks) > 1:
+            numbers = {shape: number for number, shape in enumerate(self.shapes)}
+            by_place = np.repeat([numbers[chunk.shape] for chunk in chunks], np.diff(self._starts))
+            self.shape_of = by_place[places]
+            encoded = pa.concat_arrays([chunk.encoded for chunk in chunks], arrays.POOL)
         in_order = (places[1:] > places[:-1]).all()
         self._encoded = encoded if in_order else arrays.take(encoded, places)
         self.ends = arrays.offsets(self._encoded)
@@ -57,7 +59,8 @@ class Window:
 
         self.batches: list[Vector] = []
         self.waits: list[tuple[int, int]] = []
-        self.ledger: Ledger | None = None
+        self.ledger: Callable[[], Ledger] | None = None
+        """Made when first asked for, which a window that is never overlapped is not."""
         self.hazards: Hazards | None = None
         self.unique_values: list[Owners] = []
 

@@ -4,6 +4,7 @@ One text serves both dialects. Views are joined here and not in SQL, and columns
 servers have are read with `*`. No query holds any text of the user's.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -148,12 +149,12 @@ class _Catalog:
         return key, tuple(row["column_name"] for row in rows if row["ordinal_position"] is None)
 
     def _index(self, table: str, row: Row) -> Index:
-        return Index(
-            self._name(row, "index_name"),
-            *self._index_parts(table, row["index_name"]),
-            unique=_yes(row["is_unique"]),
-            null_filtered=_yes(row["is_null_filtered"]) or bool(row.get("filter")),
-        )
+        key, stored = self._index_parts(table, row["index_name"])
+        unique, filtered = _yes(row["is_unique"]), re.findall(r"\w+", row.get("filter") or "")
+        # In the PostgreSQL dialect no two NULLs collide, whatever the catalog says.
+        skips_nulls = (self._postgres and unique) or set(key) <= set(filtered)
+        name = self._name(row, "index_name")
+        return Index(name, key, stored, unique, skips_nulls or _yes(row["is_null_filtered"]))
 
     def _foreign_key(self, table: str, row: Row) -> ForeignKey | None:
         reference = self._references.get(self._constraint(row))

@@ -228,7 +228,7 @@ class SpannerWriter:
         traceback: TracebackType | None,
     ) -> None:
         """Flushes even if the block raised; only an interrupt leaves without waiting."""
-        if self._engine and self._engine.process != os.getpid():
+        if self._engine and self._engine.forked:
             return
         with self._opening:
             was_closed, self._closed = self._closed, True
@@ -247,9 +247,10 @@ class SpannerWriter:
         finally:
             self._engine.stop()
             if (left := self.metrics().buffered) and error:
-                note = f"The writer stopped with {left:,} mutations not confirmed as written"
+                note = f"The writer stopped; mutations not confirmed as written: {left:,}"
                 error.add_note(note)
-                _log.warning(note)
+                if isinstance(error, KeyboardInterrupt):  # Programs seldom print this one.
+                    _log.warning(note)
 
 
 _BULK_OPERATIONS = [each for each in Operation if each is not Operation.DELETE_RANGE]
@@ -265,7 +266,7 @@ def _per_row(values: Any, kinds: str, complaint: str) -> Vector | None:
 
 def _forgotten(engine: Engine) -> None:
     """Runs when an open writer is collected, or at exit."""
-    if engine.process != os.getpid():
+    if engine.forked:
         return
     if left := engine.metrics().buffered:
         _log.warning(

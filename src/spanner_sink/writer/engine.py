@@ -5,6 +5,7 @@ import os
 import random
 import threading
 import time
+import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -13,8 +14,9 @@ import pyarrow as pa
 
 from spanner_sink.encoding import streams
 from spanner_sink.encoding.arrays import Vector
+from spanner_sink.encoding.checks import Invalid
 from spanner_sink.encoding.gather import Gather, row_values
-from spanner_sink.encoding.shape import Form
+from spanner_sink.encoding.shape import Fault, Form
 from spanner_sink.errors import WriterStateError
 from spanner_sink.metrics import WriterMetrics
 from spanner_sink.mutation import FailedMutation, Mutation
@@ -40,6 +42,18 @@ ArrowPart = tuple[Form, Sequence[int], Vector | None]
 """A form, which of a batch's columns it takes, and which of its rows (None for all)."""
 
 
+_engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
+
+
+def _mark_forked() -> None:
+    for engine in _engines:
+        engine.forked = True
+
+
+if hasattr(os, "register_at_fork"):  # Cheaper than asking for the process id at every write.
+    os.register_at_fork(after_in_child=_mark_forked)
+
+
 class Engine:
     def __init__(
         self,
@@ -48,7 +62,8 @@ class Engine:
         handler: Handler | None,
         dry_run: bool,
     ) -> None:
-        self.process = os.getpid()
+        self.forked = False
+        _engines.add(self)
         self._linger = options.linger.total_seconds()
         self._lock = threading.Lock()
         self._intake = Intake(options)
@@ -78,7 +93,7 @@ class Engine:
         self._housekeeper.start()
 
     def check(self) -> None:
-        if self.process != os.getpid():
+        if self.forked:
             raise WriterStateError(
                 "This writer was opened before a fork, and gRPC does not survive one. Open a "
                 "writer in each process, and prefer the spawn start method"
@@ -157,16 +172,10 @@ class Engine:
         return gather
 
     def _refuse_width(self, mutation: Mutation, source: str | None, position: int | None) -> None:
-        reason = f"{len(mutation.values)} values for {len(mutation.columns)} columns"
+        fault = Fault(Invalid(f"{len(mutation.values)} values for {len(mutation.columns)} columns"))
+        position = self._intake.received if position is None else position
         self._refuse(
-            FailedMutation(
-                mutation=mutation,
-                status="INVALID_ARGUMENT",
-                reason=reason,
-                message=reason,
-                source=source,
-                position=self._intake.received if position is None else position,
-            )
+            FailedMutation(mutation=mutation, source=source, position=position, **fault.cause())
         )
 
     def refuse(self, failure: FailedMutation) -> None:

@@ -18,18 +18,16 @@ from spanner_sink.mutation import FailedMutation, Operation
 from spanner_sink.rpc import statuses
 from spanner_sink.rpc.reads import Reads
 from spanner_sink.scheduling.effects import Effects
-from spanner_sink.scheduling.request import Remedy, Request, Status
+from spanner_sink.scheduling.request import Request, Status
 from spanner_sink.schema import Index, Table
 
-# These can only be about a row. Any other code may also mean that the database has changed.
-_ROW_CODES = ("ALREADY_EXISTS", "OUT_OF_RANGE")
 # Below this many rows, halving finds the bad ones about as fast as reading would.
 _WORTH_A_READ = 8
 
 
 class Ruling(NamedTuple):
     rows: Vector
-    """The positions that are at fault. If there are none, the request is to be split."""
+    """The positions that are at fault, as far as is known."""
     failures: list[FailedMutation]
 
 
@@ -45,7 +43,7 @@ class _Condition(NamedTuple):
 
 
 def needs_fresh_schema(requests: Sequence[Request]) -> bool:
-    return any(each.refusal and each.refusal.code not in _ROW_CODES for each in requests)
+    return any(each.refusal and each.refusal.code not in statuses.ROW_CODES for each in requests)
 
 
 class Judge:
@@ -59,8 +57,12 @@ class Judge:
         if statuses.names_missing_object(status):
             raise SchemaError(status.message)
         if len(request.rows) == 1:
-            self._rule_out_the_database(request, status)
-            messages = {int(request.rows[0]): status.message}
+            sure = statuses.blames_a_row(status) or status[:2] == request.refused_alone
+            if not sure:
+                # What refused it may have passed since, so it is also given a second chance.
+                self._rule_out_the_database(request, status)
+                request.refused_alone = status[:2]
+            messages = {int(request.rows[0]): status.message} if sure else {}
         else:
             request.examined |= {status.code}
             messages = self._diagnose(request, status) if len(request.rows) >= _WORTH_A_READ else {}
@@ -80,14 +82,12 @@ class Judge:
 
     def _rule_out_the_database(self, request: Request, status: Status) -> None:
         """If a write of no rows is refused in the same words, the row is not the cause."""
-        if status.code in _ROW_CODES:
-            return
         table = request.window.shapes[request.window.shape_of[request.rows[0]]].table_name
         if table not in self._empty_writes:
-            self._empty_writes[table] = self._reads.empty_write(table)
+            self._empty_writes[table] = self._reads.write_without_rows(request)
         answer = self._empty_writes[table]
-        if answer and (answer[:2] == status[:2] or answer.remedy is Remedy.STOP):
-            message = f"Spanner refuses every write to {table}: {answer.code}: {answer.message}"
+        if answer and answer[:2] == status[:2]:
+            message = f"Spanner refuses a write of no rows as well: {answer.code}: {answer.message}"
             raise RpcError(message, answer.code)
 
     def _diagnose(self, request: Request, status: Status) -> dict[int, str]:

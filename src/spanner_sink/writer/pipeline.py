@@ -115,7 +115,7 @@ class Pipeline:
                 rows, failures = judge.rule(request, status)
                 self._reporter.report(failures)
                 with self._sender.scheduling() as scheduler:
-                    if len(rows):
+                    if len(rows) or len(request.rows) == 1:
                         scheduler.blame(request, rows)
                     else:
                         scheduler.split(request)
