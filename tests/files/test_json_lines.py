@@ -5,7 +5,7 @@ import json
 from decimal import Decimal
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from spanner_sink.files import json_lines as reader
@@ -113,6 +113,8 @@ def both_ways(text):
 
 @quick
 @given(st.lists(lines, min_size=1, max_size=3))
+@example(['{"I":1,"S":null}\n', '{"I":2}\n'])
+@example([r'{"I":1,"S":"x\":null"}' + "\n", '{"I":2}\n'])
 def test_arrow_reads_a_block_as_python_does_or_declines_it(records):
     flat, general = both_ways("".join(records))
     if flat is not None:

@@ -4,6 +4,7 @@ import os
 import pty
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -24,9 +25,10 @@ ONE_NULL = {"people.csv": "Id,Name\n1,a\n2,NULL\n3,c\n"}
 
 @pytest.mark.parametrize("ordering", ["per-key", "none"])
 def test_parents_load_before_children_and_are_deleted_after_them(db, ordering):
-    assert db.load(FAMILY, "--ordering", ordering).counts == (3, 3, 0, 0)
+    flags = ("--ordering", ordering, "--write-method", "commit")
+    assert db.load(FAMILY, *flags).counts == (3, 3, 0, 0)
     assert db.rows("Pets") == db.rows("Visits") == [(1, 1)]
-    db.load(["people.csv", "visits.csv"], "--operation", "delete", "--ordering", ordering)
+    db.load(["people.csv", "visits.csv"], "--operation", "delete", *flags)
     assert db.rows("People") == db.rows("Visits") == []
 
 
@@ -161,13 +163,16 @@ def test_progress_is_drawn_on_a_terminal_and_not_in_a_pipe(db):
     ours, theirs = pty.openpty()
     command = [*COMMAND, "load", "people.csv", *db.flags]
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
-    done = subprocess.run(command, stderr=theirs, stdout=subprocess.PIPE, env=environment)
-    drawn = os.read(ours, 1 << 16).decode()
-    os.close(ours)
+    process = subprocess.Popen(command, stderr=theirs, stdout=subprocess.PIPE, env=environment)
     os.close(theirs)
-    assert "rows/s" in drawn
-    assert "100%" in drawn
-    assert done.stdout.startswith(b"Read 3, written 3, refused 0 in ")
+    drawn = b""
+    with suppress(OSError):  # How Linux reports the end of a terminal's output.
+        while more := os.read(ours, 1 << 16):
+            drawn += more
+    os.close(ours)
+    assert b"rows/s" in drawn
+    assert b"100%" in drawn
+    assert process.communicate()[0].startswith(b"Read 3, written 3, refused 0 in ")
 
 
 def imported(*arguments):

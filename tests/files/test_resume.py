@@ -169,9 +169,11 @@ def kill_and_resume(db, command, *, rows, kills, rate, latest, operation):
 
 
 @pytest.mark.parametrize("operation", ["upsert", "insert"])
-def test_sigkill(db, operation):
+def test_sigkill(embedded, operation):
     command = [sys.executable, "-c", OFTEN]
-    kill_and_resume(db, command, rows=4000, kills=2, rate=1500, latest=0.1, operation=operation)
+    kill_and_resume(
+        embedded, command, rows=4000, kills=2, rate=1500, latest=0.1, operation=operation
+    )
 
 
 @pytest.mark.slow
