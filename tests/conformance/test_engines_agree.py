@@ -65,7 +65,9 @@ def random_mutation(draw, table):
     )[0]
     if operation == "range":
         end = [*key[:-1], *draw.choice([[], [1], [2], [3]])]
-        start_side, end_side = (draw.choice(["closed", "open"]) for _ in range(2))
+        # Emulator 1.5.28 can hang on an empty range that is open at both ends.
+        sides = [("closed", "closed"), ("closed", "open"), ("open", "closed")]
+        start_side, end_side = draw.choice(sides)
         return delete(table, **{f"start_{start_side}": key, f"end_{end_side}": end})
     if operation in ("delete", "all"):
         return delete(table, key) if operation == "delete" else delete_all(table)
