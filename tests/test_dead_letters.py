@@ -47,13 +47,13 @@ scalars = st.one_of(
     st.text(st.characters()),
     st.binary(),
     st.dates(),
-    st.times(),
+    st.times().map(lambda clock: clock.replace(fold=0)),
     st.timedeltas(),
     st.datetimes(timezones=st.sampled_from([None, UTC, timezone(timedelta(hours=-7))])).map(
         lambda moment: moment.replace(fold=0)
     ),
     st.uuids(),
-).filter(lambda value: not getattr(value, "fold", 0))
+)
 values = st.recursive(
     scalars,
     lambda inner: (
@@ -102,6 +102,8 @@ def test_junk_is_described_and_never_comes_back_as_text():
         deep = [deep]
     assert round_trip({1}) == Unsupported("{1}")
     assert round_trip(Unsupported("{1}")) == Unsupported("{1}")
+    assert round_trip(Unsupported("\ud800")) == Unsupported("\\ud800")
+    assert isinstance(round_trip({10**5000}), Unsupported)
     assert isinstance(round_trip(Hostile()), Unsupported)
     assert isinstance(round_trip(np.timedelta64(5, "ns")), Unsupported)
     assert [type(item) for item in round_trip(cycle)] == [Unsupported, Unsupported]

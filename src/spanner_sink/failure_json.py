@@ -134,13 +134,18 @@ def _encode(value: Any, within: tuple[int, ...] = ()) -> Any:
             return _encode_object(value, (*within, id(value)))
         except Exception:  # The value's own methods may raise anything, and the row must be kept.
             pass
-    return {"unsupported": _DESCRIBE.repr(value).encode("utf-8", "backslashreplace").decode()}
+    return {"unsupported": _describe(value).encode("utf-8", "backslashreplace").decode()}
+
+
+def _describe(value: Any) -> str:
+    try:
+        return value.description if isinstance(value, Unsupported) else _DESCRIBE.repr(value)
+    except Exception:
+        return type(value).__name__
 
 
 def _encode_object(value: Any, within: tuple[int, ...]) -> Any:
     match value:
-        case Unsupported():
-            return {"unsupported": value.description}
         case Decimal():
             return {"decimal": str(value)}
         case bytes() | bytearray() | memoryview():

@@ -91,6 +91,7 @@ def test_rewriting(type_name, text, settings, expected):
         ("ARRAY<BYTES(MAX)>", '["", 1234]', {}, "not base64"),
         ("ARRAY<JSON>", "[" * 101 + "]" * 101, {}, "more than 100 deep"),
         pytest.param("ARRAY<JSON>", "[" * 10**6, {}, "more than 100 deep", id="very deep"),
+        pytest.param("ARRAY<INT64>", "[" + "1," * 2_000_000 + "1]", {}, "2,000,000", id="long"),
     ],
 )
 def test_faults_are_pinned_on_their_own_row(type_name, text, settings, reason):

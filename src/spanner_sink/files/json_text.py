@@ -1,9 +1,14 @@
 """JSON in which a number stays the text it was written as, so that no double ever rounds it."""
 
 import json
+import re
 from typing import Any
 
 MAX_NESTING = 100
+MAX_VALUES = 2_000_000
+"""Each becomes a Python object, so a line of nothing but small values would take gigabytes."""
+
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
 _TOO_DEEP = f"JSON nested more than {MAX_NESTING} deep"
 
 
@@ -29,6 +34,8 @@ _quote = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def parse(text: str) -> Any:
+    if len(text) > MAX_VALUES and _STRING.sub("", text).count(",") >= MAX_VALUES:
+        raise JsonError(f"more than {MAX_VALUES:,} values in one piece of JSON")
     try:
         value = _decode(text)
         if text.count("[") + text.count("{") > MAX_NESTING or "\\ud" in text or "\\uD" in text:
