@@ -126,7 +126,6 @@ class World:
     @contextmanager
     def scheduling(self):
         yield self.scheduler
-        self.pump()
 
     def wait_until_quiet(self):
         while not self.scheduler.quiet:
@@ -205,6 +204,7 @@ class World:
             gather = gathers.get(form) or Gather(self.pipeline.shape(form))
             gathers.setdefault(form, gather).add(mutation.values, sequence)
         self.pipeline.submit([gather.finish() for gather in gathers.values()])
+        self.pump()
 
 
 def simulate(seed, schema, **options):

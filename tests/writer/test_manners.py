@@ -19,6 +19,7 @@ from spanner_sink.encoding.shape import Form, resolve
 from spanner_sink.scheduling.plan import plan
 from spanner_sink.scheduling.request import Verdict
 from spanner_sink.scheduling.scheduler import Scheduler
+from spanner_sink.scheduling.window import Window
 from tests.helpers import KV, connect, eventually
 
 ROW = Mutation.insert("T", {"Id": 1, "V": 1})
@@ -56,6 +57,18 @@ def test_large_rows_block_the_caller_by_their_bytes(embedded, as_list):
         held.release()
         call.result()
     assert writer.metrics().written == 220
+
+
+def test_written_rows_are_freed_without_the_garbage_collector(embedded, method):
+    with connect(embedded(KV), write_method=method) as writer:
+        gc.collect()
+        gc.disable()
+        try:
+            writer.write_rows("T", ["Id"], [(key,) for key in range(2000)])
+            writer.flush()
+            eventually(lambda: not any(type(each) is Window for each in gc.get_objects()))
+        finally:
+            gc.enable()
 
 
 def test_linger_sends_a_partial_batch_even_from_a_stalled_generator(embedded):

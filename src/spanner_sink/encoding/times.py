@@ -83,46 +83,13 @@ def to_timestamp(values: pa.Array, reject: Reject) -> pa.Array:
     ticks = arrays.raw(values, np.int64)
     if kind.unit != "ns":  # Nanoseconds in 64 bits span only the years 1677 to 2262.
         ticks = _in_range(values, ticks, _DAY * _PER_SECOND[kind.unit], reject)
-    return _format(ticks, _PER_SECOND[kind.unit], arrays.nulls(values))
-
-
-def _digit_table(width: int) -> Vector:
-    """For each number below 10**width, its digits as one integer's bytes."""
-    digits = np.arange(10**width)[:, None] // 10 ** np.arange(width)[::-1] % 10 + ord("0")
-    table: Vector = digits.astype(np.uint8).view(f"V{width}").ravel()
-    return table
-
-
-_TWO, _FOUR = _digit_table(2).view("<u2"), _digit_table(4).view("<u4")
-_FIELDS = np.dtype(
-    {
-        "names": ["date", "hour", "minute", "second", "tenth", "high", "low"],
-        "formats": ["V10", "<u2", "<u2", "<u2", "u1", "<u4", "<u4"],
-        "offsets": [0, 11, 14, 17, 20, 21, 25],
-        "itemsize": len(_TEMPLATE),
-    }
-)
-
-
-def _format(ticks: Vector, per_second: int, absent: Vector | None) -> pa.Array:
-    seconds = ticks // per_second
-    nanos = ((ticks - seconds * per_second) * (10**9 // per_second)).astype(np.int32)
-    days = seconds // _DAY
-    clock = (seconds - days * _DAY).astype(np.int32)
-    matrix = np.empty((len(ticks), len(_TEMPLATE)), np.uint8)
-    matrix[:] = _TEMPLATE
-    out = matrix.view(_FIELDS).ravel()
-    dates = arrays.from_numpy(days.astype(np.int32)).view(pa.date32()).cast(pa.string())
-    out["date"] = arrays.content(dates).view("V10")
-    hours, minutes = clock // 3600, clock // 60
-    out["hour"] = _TWO.take(hours)
-    out["minute"] = _TWO.take(minutes - hours * 60)
-    out["second"] = _TWO.take(clock - minutes * 60)
-    tenths, high = nanos // 10**8, nanos // 10**4
-    out["tenth"] = tenths + ord("0")
-    out["high"] = _FOUR.take(high - tenths * 10**4)
-    out["low"] = _FOUR.take(nanos - high * 10**4)
-    return arrays.from_matrix(matrix, absent).view(pa.string())
+    # Arrow prints these years at one width, so the column is a matrix to copy into the template.
+    printed = arrays.as_text(arrays.from_numpy(ticks).view(pa.timestamp(kind.unit)))
+    digits = arrays.content(printed).reshape(len(ticks), -1)
+    matrix = _TEMPLATE[None].repeat(len(ticks), 0)
+    matrix[:, : digits.shape[1]] = digits
+    matrix[:, 10] = ord("T")
+    return arrays.from_matrix(matrix, arrays.nulls(values)).view(pa.string())
 
 
 def _parse_all(text: pa.Array, reject: Reject) -> pa.Array:

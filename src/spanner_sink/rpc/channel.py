@@ -4,8 +4,9 @@ import itertools
 import math
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
@@ -14,8 +15,10 @@ import grpc
 from spanner_sink.rpc import statuses
 from spanner_sink.rpc.connection import Connection
 from spanner_sink.rpc.exchange import Call, Exchange, Reply
+from spanner_sink.scheduling.request import Status
 
 _T = TypeVar("_T")
+_Collect = Callable[[], Reply]
 _STREAMING = ("BatchWrite", "ExecuteStreamingSql", "StreamingRead")
 _UNARY = ("CreateSession", "BeginTransaction", "Commit")
 _CALLS_PER_CHANNEL = 80  # Spanner allows 100 streams on a connection; leave room for reads.
@@ -32,6 +35,13 @@ _OPTIONS = [
     ("grpc.primary_user_agent", "spanner-sink"),
 ]
 _clients = itertools.count(1)
+
+
+class _Running(NamedTuple):
+    exchange: Exchange[Any]
+    deadline: float
+    done: Callable[[Any], None]
+    broken: Callable[[Exception], None]
 
 
 class Channel:
@@ -55,7 +65,7 @@ class Channel:
         self._routing: tuple[str | None, list[tuple[str, str]]] = "", []
 
     def run(self, exchanges: Sequence[Exchange[_T]], timeout: float) -> list[_T]:
-        """Run the exchanges side by side, and wait for their results."""
+        """Run the exchanges on this thread and return their results. Their streams overlap."""
         deadline = time.monotonic() + timeout
         results: dict[int, _T] = {}
         replies: dict[int, Any] = dict.fromkeys(range(len(exchanges)))
@@ -66,7 +76,7 @@ class Channel:
                     calls[at] = self._open(exchanges[at].send(reply), deadline)
                 except StopIteration as end:
                     results[at] = end.value
-            replies = {at: pending.collect() for at, pending in calls.items()}
+            replies = {at: collect() for at, collect in calls.items()}
         return [results[at] for at in range(len(exchanges))]
 
     def start(
@@ -77,37 +87,45 @@ class Channel:
         broken: Callable[[Exception], None],
     ) -> None:
         """Run the exchange without waiting. Callbacks cost half the CPU that threads do."""
-        deadline = time.monotonic() + timeout
+        self._advance(_Running(exchange, time.monotonic() + timeout, done, broken), None)
 
-        def advance(previous: _Pending | None) -> None:
+    def _advance(self, running: _Running, collect: _Collect | None) -> None:
+        # A closure that called itself would be a cycle, and keep each window until a full GC.
+        exchange, deadline, done, broken = running
+        try:
             try:
-                try:
-                    call = exchange.send(previous.collect()) if previous else next(exchange)
-                except StopIteration as end:
-                    done(end.value)
-                    return
-                pending = self._open(call, deadline)
-                if pending.unary:
-                    pending.call.add_done_callback(lambda call: advance(_Pending(call, True)))
-                else:
-                    self._readers.submit(advance, pending)
-            except Exception as error:
-                broken(error)
+                call = exchange.send(collect()) if collect else next(exchange)
+            except StopIteration as end:
+                done(end.value)
+                return
+            advance = partial(self._advance, running)
+            if call.method in _STREAMING:
+                self._readers.submit(advance, self._open(call, deadline))
+            elif isinstance(ready := self._prepare(call, deadline), Reply):
+                self._readers.submit(advance, lambda: ready)
+            else:
+                future = ready[0].future(call.payload, **ready[1])
+                future.add_done_callback(lambda ended: advance(partial(_unary, ended.result)))
+        except Exception as error:
+            broken(error)
 
-        advance(None)
+    def _open(self, call: Call, deadline: float) -> _Collect:
+        """A stream starts now; a unary call is made when it is collected."""
+        if isinstance(ready := self._prepare(call, deadline), Reply):
+            return lambda: ready
+        send = partial(ready[0], call.payload, **ready[1])
+        return partial(_stream, send()) if call.method in _STREAMING else partial(_unary, send)
 
-    def _open(self, call: Call, deadline: float) -> "_Pending":
+    def _prepare(self, call: Call, deadline: float) -> tuple[Any, dict[str, Any]] | Reply:
+        """The stub and its arguments, or the reply for a call that cannot be authorized."""
         number = next(self._numbers)
         lane = number % len(self._stubs)
         request_id = "x-goog-spanner-request-id", f"{self._client}.{lane + 1}.{number}.1"
         headers = [*self._route(call.session), request_id]
         if self._authorize and (status := self._authorize(headers)):
-            return _Pending(Reply((), statuses.classify(*status)), False)
-        stub = self._stubs[lane][call.method]
-        unary = call.method in _UNARY
-        send = stub.future if unary else stub
-        timeout = deadline - time.monotonic()
-        return _Pending(send(call.payload, timeout=timeout, metadata=headers), unary)
+            return Reply((), statuses.classify(*status))
+        arguments = {"timeout": deadline - time.monotonic(), "metadata": headers}
+        return self._stubs[lane][call.method], arguments
 
     def _route(self, session: str | None) -> list[tuple[str, str]]:
         known, headers = self._routing
@@ -128,18 +146,22 @@ class Channel:
         self._readers.shutdown(cancel_futures=True)
 
 
-class _Pending(NamedTuple):
-    call: Any
-    """gRPC's handle, or the `Reply` for a call that could not be made."""
-    unary: bool
+def _unary(result: Callable[[], bytes]) -> Reply:
+    try:
+        return Reply([result()])
+    except grpc.RpcError as error:
+        return Reply((), _status(error))
 
-    def collect(self) -> Reply:
-        if isinstance(self.call, Reply):
-            return self.call
-        received: list[bytes] = []
-        try:
-            received.extend([self.call.result()] if self.unary else self.call)
-        except grpc.RpcError as error:
-            code, trailers = error.code().name, dict(error.trailing_metadata() or ())
-            return Reply(received, statuses.classify(code, error.details() or "", trailers))
-        return Reply(received)
+
+def _stream(messages: Iterator[bytes]) -> Reply:
+    received: list[bytes] = []
+    try:
+        received.extend(messages)
+    except grpc.RpcError as error:
+        return Reply(received, _status(error))
+    return Reply(received)
+
+
+def _status(error: Any) -> Status:
+    trailers = dict(error.trailing_metadata() or ())
+    return statuses.classify(error.code().name, error.details() or "", trailers)

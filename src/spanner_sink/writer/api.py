@@ -166,11 +166,12 @@ class SpannerWriter:
         deletion = None if deletes is None else self._part(table, names, Operation.DELETE)
         deletes = _per_row(deletes, "b", "deletes must be booleans, with no nulls")
         positions = _per_row(positions, "iu", "positions must be integers, with no nulls")
-        start = 0
+        start, total = 0, getattr(data, "num_rows", None)
         for batch in batches:
             span = slice(start, start := start + len(batch))
-            if any(each is not None and len(each) < start for each in (deletes, positions)):
-                raise ConfigurationError("deletes and positions must have one value for each row")
+            for given in (len(each) for each in (deletes, positions) if each is not None):
+                if given < start or total not in (None, given):
+                    raise ConfigurationError("deletes and positions need one value for each row")
             parts: list[ArrowPart] = [(form, wanted, None)]
             if deletion and deletes is not None:
                 parts = [(form, wanted, ~deletes[span]), (*deletion[:2], deletes[span])]

@@ -40,7 +40,6 @@ class Dispatcher:
     def scheduling(self) -> Iterator[Scheduler]:
         with self._lock:
             yield self._scheduler
-        self.pump()
 
     @contextmanager
     def critical(self) -> Iterator[None]:
@@ -57,8 +56,12 @@ class Dispatcher:
             for event in self._waiters:
                 event.set()
 
-    def pump(self) -> None:
-        """Send what is ready, and wake only the waiters that have something to do."""
+    def pump(self, *, idle: bool = False) -> None:
+        """Send what is ready, and wake only the waiters that have something to do.
+
+        A caller that is `idle` sends a lone request itself, which spares starting gRPC's
+        callback thread and being woken by it: a third of the time of a one-row flush.
+        """
         if self.error:
             return
         now, scheduler = time.monotonic(), self._scheduler
@@ -67,13 +70,17 @@ class Dispatcher:
                 requests = scheduler.poll(now)
                 self._requests += len(requests)
                 self._bytes += sum(request.size for request in requests)
+                lone = idle and len(requests) == scheduler.concurrency.in_flight == 1
                 next_time = scheduler.next_time()
                 for event, (condition, wakes_at) in self._waiters.items():
                     if next_time < wakes_at or condition(scheduler):
                         event.set()
             for request in requests:
-                done = partial(self._settle, request, now)
-                self._channel.start(self._writes.attempt(request), self._timeout, done, self.fail)
+                attempt, done = self._writes.attempt(request), partial(self._settle, request, now)
+                if lone:
+                    done(*self._channel.run([attempt], self._timeout))
+                else:
+                    self._channel.start(attempt, self._timeout, done, self.fail)
 
     def _settle(self, request: Request, started: float, verdicts: Sequence[Verdict]) -> None:
         now = time.monotonic()

@@ -212,12 +212,14 @@ class Engine:
         if self._intake.rows_left <= 0 or self._intake.bytes_left <= 0:
             self._seal()
 
-    def _seal(self) -> None:
+    def _seal(self, *, send: bool = True) -> None:
         """Pass the open window on. This is where a caller is held up by a slow database."""
         if not self._intake.empty:
             self._dispatcher.wait(self._has_room)
             with self._dispatcher.critical():
                 self.pipeline.submit(self._intake.drain())
+            if send:
+                self._dispatcher.pump()
 
     def close(self) -> None:
         """Flush, having first shut out the threads that might still be writing."""
@@ -229,8 +231,9 @@ class Engine:
 
     def flush(self) -> None:
         with self._lock:
-            self._seal()
+            self._seal(send=False)
             last = self.pipeline.windows
+        self._dispatcher.pump(idle=True)
         self._dispatcher.wait(lambda scheduler: scheduler.finished_through(last))
         with self._dispatcher.critical():
             self._reporter.flush()

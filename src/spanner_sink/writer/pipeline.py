@@ -21,7 +21,10 @@ from spanner_sink.writer.reporter import Reporter
 
 class Sender(Protocol):
     def scheduling(self) -> AbstractContextManager[Scheduler]:
-        """Sole use of the scheduler; afterwards whatever has become ready is sent."""
+        """Sole use of the scheduler."""
+
+    def pump(self) -> None:
+        """Send whatever has become ready."""
 
     def wait_until_quiet(self) -> None: ...
 
@@ -62,6 +65,7 @@ class Pipeline:
         return resolve(form, self.schema)
 
     def submit(self, inputs: Sequence[Rows]) -> None:
+        """Schedule a window. The caller then has it sent."""
         with self._planning:
             self.windows += 1
             chunks, failures = _encode(inputs, self.schema)
@@ -102,6 +106,7 @@ class Pipeline:
             self._schedule(*_encode(window.unsettled(), schema), number)
         with self._sender.scheduling() as scheduler:
             scheduler.resume()
+        self._sender.pump()
 
     def judge_refusals(self) -> None:
         # Planning is held throughout, so that no request is recalled while it is being judged.
@@ -119,6 +124,7 @@ class Pipeline:
                         scheduler.blame(request, rows)
                     else:
                         scheduler.split(request)
+                self._sender.pump()
 
 
 def _encode(inputs: Sequence[Rows], schema: Schema) -> tuple[list[Chunk], list[FailedMutation]]:
