@@ -1,5 +1,6 @@
 """All the tests here share one JVM. Run them through scripts/loopback."""
 
+import logging
 import os
 import sys
 from contextlib import ExitStack, chdir
@@ -41,9 +42,13 @@ def env(_jvm):
     configuration = Configuration().set_string("restart-strategy.type", "none")
     environment = StreamExecutionEnvironment.get_execution_environment(configuration)
     environment.set_python_executable(sys.executable)
-    # PyFlink runs local workers in this process, and leaves their variables behind.
+    # PyFlink runs local workers in this process, and leaves their variables and logging behind.
+    root = logging.getLogger()
+    level = root.level
     with mock.patch.dict(os.environ), chdir(os.getcwd()):
         yield environment.set_parallelism(2)
+    root.setLevel(level)
+    root.handlers = [each for each in root.handlers if "apache_beam" not in type(each).__module__]
     # Discard what a test attached and never ran, or it is reported at exit.
     get_field_value(environment._j_stream_execution_environment, "transformations").retainAll([])
 

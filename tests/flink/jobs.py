@@ -62,6 +62,13 @@ def debezium_table(t_env, name, columns, directory, lines):
     return t_env.from_path(name)
 
 
+def cancel(job):
+    """Return once the job has ended, so that its workers are out of the next job's way."""
+    outcome = job.get_job_execution_result()
+    job.cancel().result()
+    wait_until(outcome.done)
+
+
 def wait_until(condition, timeout=60, interval=0.05):
     deadline = time.monotonic() + timeout
     while not (result := condition()):

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from spanner_sink import Mutation, SpannerWriterOptions
-from tests.flink.jobs import items, sink_for, wait_until
+from tests.flink.jobs import cancel, items, sink_for, wait_until
 
 pytestmark = pytest.mark.flink
 
@@ -59,7 +59,7 @@ def test_a_checkpoint_waits_for_the_acknowledgement(env, t_env, database, inbox,
         wait_until(lambda: last_checkpoint() > stalled_at)
         assert local.rows("Items") == [(1, 1)]
     finally:
-        job.cancel().result()
+        cancel(job)
 
 
 @pytest.mark.parametrize("path", ["table", "stream"])
@@ -75,7 +75,7 @@ def test_a_quiet_streams_row_arrives_within_two_seconds(env, t_env, database, in
             inbox(key)
             wait_until(lambda key=key: (key, 1) in local.rows("Items"), timeout=2)
     finally:
-        job.cancel().result()
+        cancel(job)
 
 
 def test_a_refused_row_in_the_very_last_batch_fails_the_job(env, t_env, database):

@@ -1,7 +1,7 @@
 """No way of starting a job leaves the sink out in silence."""
 
 import pytest
-from pyflink.table import StreamTableEnvironment
+from pyflink.table import StreamTableEnvironment, Table
 
 from spanner_sink import ConfigurationError, Mutation
 from spanner_sink.flink import execute_sql, launch
@@ -13,7 +13,6 @@ OTHER = "CREATE TABLE other (Id INT, Qty INT) WITH ('connector' = 'blackhole')"
 INSERT = "INSERT INTO other VALUES (1, 2)"
 LAUNCHES = {
     "execute_insert": lambda t_env, rows: rows.execute_insert("other"),
-    "insert_into": lambda t_env, rows: rows.insert_into("other").execute(),
     "execute": lambda t_env, rows: rows.execute(),
     "to_pandas": lambda t_env, rows: rows.to_pandas(),
     "INSERT": lambda t_env, rows: t_env.execute_sql(INSERT),
@@ -29,6 +28,8 @@ LAUNCHES = {
     ),
     "our execute_sql": lambda t_env, rows: execute_sql(t_env, INSERT),
 }
+if hasattr(Table, "insert_into"):  # New in Flink 2.1.
+    LAUNCHES["insert_into"] = lambda t_env, rows: rows.insert_into("other").execute()
 
 
 def test_a_table_side_launch_is_refused_while_a_sink_waits(env, t_env, database):

@@ -11,7 +11,7 @@ from spanner_sink.cli.flink_runtime import local_flink
 from spanner_sink.errors import SpannerSinkError
 from spanner_sink.flink import execute_sql
 from spanner_sink.flink.planning import has_conflict_strategies
-from tests.flink.jobs import items, wait_until, with_clause
+from tests.flink.jobs import cancel, items, wait_until, with_clause
 
 pytestmark = pytest.mark.flink
 
@@ -109,7 +109,7 @@ def test_unbounded_inserts_run_side_by_side_and_any_failure_is_raised(t_env, dat
         with pytest.raises(Exception, match="Refused insert_or_update on table First"):
             result.wait(60_000)
     finally:
-        result.get_job_client().cancel().result()
+        cancel(result.get_job_client())
 
 
 def test_on_conflict_is_honoured(t_env, database, tmp_path):

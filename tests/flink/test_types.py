@@ -41,7 +41,7 @@ MILLIS = {text[:-6]: stamp[:-7] + "000000Z" for text, stamp in NANOS.items()}
 CASES = [
     ("BIGINT", "INT64", INTEGERS),
     ("INT", "INT64", {"-2147483648": -(2**31), "7": 7}),
-    ("TINYINT", "FLOAT64", {"8": 8.0}),
+    ("INT", "FLOAT64", {"8": 8.0}),
     ("BOOLEAN", "BOOL", {"true": True, "false": False}),
     ("DOUBLE", "FLOAT64", DOUBLES),
     ("FLOAT", "FLOAT32", FLOATS),
@@ -66,14 +66,14 @@ def comparable(value):
 def test_every_type_arrives_exactly_beside_nulls_and_in_arrays(env, t_env, database):
     # pytz does not know this zone, and PyFlink's worker hangs on such a one.
     t_env.get_config().set("table.local-time-zone", "GMT+08:00")
+    length = "CASE WHEN id = 0 THEN 2 WHEN id < 5 THEN 1 END"
     ddl, select, texts, expected = [], [], [], []
     for n, (flink_type, spanner_type, values) in enumerate(CASES):
         ddl += [f"s{n} {spanner_type}", f"a{n} ARRAY<{spanner_type}>"]
         value, null = f"CAST(t{n} AS {flink_type})", f"CAST(NULL AS {flink_type})"
         select += [
             f"{value} AS s{n}",
-            f"CASE WHEN id = 0 THEN ARRAY[{value}, {null}]"
-            f" WHEN id < 5 THEN ARRAY[{value}] END a{n}",
+            f"ARRAY_SLICE(ARRAY[{value}, {null}], 1, {length}) AS a{n}",
         ]
         texts.append([*values, *[None] * 6][:6])
         scalars = [*values.values(), *[None] * 6][:6]
@@ -104,7 +104,7 @@ def test_instants_json_and_uuid_in_a_changelog(env, t_env, database):
     t_env.get_config().set("table.local-time-zone", "America/New_York")
     ref = "123e4567-e89b-12d3-a456-426614174000"
     query = f"""
-        SELECT Id, Seen, ARRAY[Seen] AS Seens, '{{"a": [1, null]}}' AS Text,
+        SELECT CAST(Id AS TINYINT) AS Id, Seen, ARRAY[Seen] AS Seens, '{{"a": [1, null]}}' AS Text,
                MAP['big', 9007199254740993] AS Doc, '{ref}' AS `Ref`, Amount, N
         FROM (SELECT Id, CAST(MAX(clock) AS TIMESTAMP_LTZ(9)) AS Seen, COUNT(*) AS N,
                      CAST(SUM(x) AS DECIMAL(38, 9)) AS Amount

@@ -163,7 +163,8 @@ def translate(j_tenv: Java, j_operations: Sequence[Java]) -> tuple[list[Java], l
     ours: list[Java] = []
     others: list[Java] = []
     for each in j_tenv.getPlanner().translate(list(j_operations)):
-        (ours if each.getName() == "TableToDataStream" else others).append(each)
+        # Flink 2.0 spells it TableToDataSteam.
+        (ours if each.getName().startswith("TableToDataS") else others).append(each)
     return ours, others
 
 
