@@ -89,7 +89,7 @@ def _number_array(element: Any, final: Any = None) -> Carrier:
 
 def _assemble_nanoseconds(near: Any, far: Any) -> Any:
     values = pa.array(near, pa.timestamp("ns"))
-    text = pa.array(far.to_numpy(), pa.string())
+    text = pa.array(far, pa.string(), from_pandas=True)
     return pc.coalesce(text, values.cast(pa.string())) if text.null_count < len(text) else values
 
 
