@@ -56,7 +56,7 @@ def without_the_fence(monkeypatch):
     commit = Writes._commit
 
     def forgetful(self, request):
-        request.possible_replay |= request.in_doubt is not None
+        request.window.maybe_written[request.rows] |= request.in_doubt is not None
         request.in_doubt = None
         return commit(self, request)
 

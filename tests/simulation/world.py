@@ -211,6 +211,7 @@ def simulate(seed, schema, **options):
     """Runs one history and checks it. Returns counts of what happened."""
     rng = random.Random(seed)
     mutations, world = history(rng), World(rng, schema, random_options(rng, **options))
+    adoptions = rng.choice([0, 0, 0.5])
     start, window = 0, rng.choice([3, 10, 60])
     while start < len(mutations):
         stop = start + rng.randint(1, window)
@@ -218,9 +219,11 @@ def simulate(seed, schema, **options):
         start = stop
         world.steps(rng.choice([0, 3, 30]))
         world.pipeline.judge_refusals()
-        if rng.random() < 0.03:
+        if rng.random() < adoptions:
             world.pipeline.adopt(schema)
     while world.steps(rng.randint(1, 10)) or world.scheduler.refused or world.events:
+        if rng.random() < adoptions / 5:
+            world.pipeline.adopt(schema)
         world.pipeline.judge_refusals()
     assert not world.scheduler.windows
     assert world.scheduler.written + len(world.failures) == len(mutations)

@@ -81,6 +81,19 @@ def test_so_it_is_when_the_session_is_lost_with_the_reply(embedded):
     assert [(each.status, each.possible_replay) for each in failures] == [("ALREADY_EXISTS", True)]
 
 
+def test_the_mark_outlasts_a_schema_change(embedded):
+    local, failures = embedded(KV), []
+    with connect(local, failures.append) as writer:
+        writer.write(ROW)
+        writer.flush()
+        local.update_ddl("ALTER TABLE T ADD COLUMN W INT64")
+        local.faults.next("Commit").lose_reply()
+        local.faults.next("Commit").fail("NOT_FOUND", "Session not found")
+        writer.write(Mutation.update("T", {"Id": 1, "V": 2}))
+        writer.write(Mutation.delete("T", 1))
+    assert [(each.status, each.possible_replay) for each in failures] == [("NOT_FOUND", True)]
+
+
 def test_a_commit_is_repeated_with_the_token_that_spanner_returns(embedded):
     local = embedded(KV)
     local.faults.next("Commit").ask_again()

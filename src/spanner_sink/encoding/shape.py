@@ -39,6 +39,11 @@ class Form(NamedTuple):
             return cls(operation, table, (), (len(values[0]), len(values[1]), *values[2:]))
         return cls(Operation(operation), table, columns)
 
+    @classmethod
+    def no_keys(cls, table: str) -> "Form":
+        """A delete of nothing, which says no more than the table's name."""
+        return cls(Operation.DELETE, table, (), (0,))
+
     @property
     def width(self) -> int:
         """How many values each row has."""

@@ -55,7 +55,7 @@ class Writes:
         if request.group_size:  # A group must have a mutation: delete no key.
             window, rows = request.window, request.rows
             table = window.shapes[window.shape_of[rows[0]]].table_name
-            deletion = resolve(Form(Operation.DELETE, table, (), (0,)), window.schema)
+            deletion = resolve(Form.no_keys(table), window.schema)
             runs = [Run(deletion, rows, memoryview(b""))]
         [verdict] = yield from self.attempt(replace(request, runs=runs))
         return verdict.status
@@ -94,7 +94,7 @@ class Writes:
         if resent and status.code != "ABORTED":
             # The transaction can no longer commit, but this does not say that it never did; nor
             # need a refusal be about the rows. A new transaction gets a clear answer.
-            request.possible_replay = True
+            request.window.maybe_written[request.rows] = True
             if status.remedy is Remedy.SPLIT:
                 return Status(status.code, "the transaction is over", Remedy.START_OVER)
         return status
@@ -143,8 +143,9 @@ class Writes:
             verdicts.append(
                 Verdict(np.concatenate([*undecided.values()]), reply.status or _UNANSWERED)
             )
-        if any(each.status and each.status.remedy is Remedy.BACK_OFF for each in verdicts):
-            request.possible_replay = True
+        for rows, status, _ in verdicts:
+            if status and status.remedy is Remedy.BACK_OFF:
+                request.window.maybe_written[rows] = True
         return verdicts
 
 

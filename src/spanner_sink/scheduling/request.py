@@ -67,7 +67,6 @@ class Request:
     ticket: int = 0
     in_doubt: Transaction | None = None
     """A commit of unknown outcome. Only that same commit may be sent until it is known."""
-    possible_replay: bool = False
     refusal: Status | None = None
     refused_alone: tuple[str, str] | None = None
     """The code and message with which this one row has been refused once already."""

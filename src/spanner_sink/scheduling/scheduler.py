@@ -262,7 +262,6 @@ class Scheduler:
             whole.group_size,
             whole,
             failures=whole.failures,
-            possible_replay=whole.possible_replay,
             refused_alone=whole.refused_alone,
             examined=whole.examined,
         )

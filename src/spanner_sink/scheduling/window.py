@@ -56,6 +56,8 @@ class Window:
         self.size = int(self.ends[-1])
         self._bytes = memoryview(self._encoded.buffers()[2])
         self.settled = np.zeros(len(places), bool)
+        self.maybe_written = np.zeros(len(places), bool)
+        """An attempt whose outcome will never be known carried these."""
 
         self.batches: list[Vector] = []
         self.waits: list[tuple[int, int]] = []
@@ -66,6 +68,10 @@ class Window:
 
     def __len__(self) -> int:
         return len(self._places)
+
+    @property
+    def sequence(self) -> Vector:
+        return np.concatenate([chunk.given.sequence for chunk in self.chunks])[self._places]
 
     def by_chunk(self, rows: Vector) -> Iterator[tuple[Chunk, Vector, Vector]]:
         """Each chunk that has some of these positions, with them and their indices in it."""

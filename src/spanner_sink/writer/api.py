@@ -3,24 +3,22 @@
 import logging
 import os
 import threading
-import weakref
 from collections.abc import Iterable, Sequence
+from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
-import numpy as np
-
 from spanner_sink.encoding import streams
-from spanner_sink.encoding.arrays import Vector
 from spanner_sink.encoding.gather import row_values
-from spanner_sink.encoding.shape import Form
-from spanner_sink.errors import ConfigurationError, SchemaError, WriterStateError
+from spanner_sink.errors import ConfigurationError, WriterStateError
 from spanner_sink.metrics import WriterMetrics
 from spanner_sink.mutation import FailedMutation, Mutation, Operation
 from spanner_sink.options import MIB, SpannerWriterOptions
 from spanner_sink.rpc.connection import DEFAULT_ENDPOINT, Connection
 from spanner_sink.schema import Schema, Table
-from spanner_sink.writer.engine import ArrowPart, Engine
+from spanner_sink.writer import lifetime
+from spanner_sink.writer.bulk import Part, per_row, resolve_part
+from spanner_sink.writer.engine import Engine
 from spanner_sink.writer.reporter import Handler
 
 _log = logging.getLogger("spanner_sink")
@@ -92,7 +90,7 @@ class SpannerWriter:
                     raise WriterStateError("The writer is closed")
                 if self._engine is None:
                     engine = Engine(self._connection, self.options, self._on_failure, self._dry_run)
-                    self._finalizer = weakref.finalize(self, _forgotten, engine)
+                    self._unwatch = lifetime.watch(self, engine)
                     self._engine = engine
         self._engine.check()
         return self._engine
@@ -104,8 +102,7 @@ class SpannerWriter:
 
     def table(self, name: str) -> Table:
         """The table's columns and keys. Raises `SchemaError` if the catalog does not list it."""
-        self._ready().pipeline.shape(Form(Operation.DELETE, name, (), (0,)))
-        return self.schema.table(name)
+        return self._ready().pipeline.table(name)
 
     def write(
         self, mutation: Mutation, *, source: str | None = None, position: int | None = None
@@ -124,8 +121,8 @@ class SpannerWriter:
         operation: Operation | str = Operation.INSERT_OR_UPDATE,
     ) -> None:
         """Write rows whose values are in the order of `columns`. A list is the fastest to take."""
-        form, wanted, _ = self._part(table, columns, operation)
         engine, taken = self._ready(), 0
+        form, wanted, _ = resolve_part(engine.pipeline, table, columns, operation)
         if form.columns and isinstance(rows, list | tuple):
             # Blocks grow to about a mebibyte, so that huge rows do not overfill the buffer.
             most = 16
@@ -162,43 +159,23 @@ class SpannerWriter:
             source, positions: a name, and a number for each row, that come back with a refused row.
         """
         names, batches = streams.open_stream(data)
-        form, wanted, _ = self._part(table, names, operation)
-        deletion = None if deletes is None else self._part(table, names, Operation.DELETE)
-        deletes = _per_row(deletes, "b", "deletes must be booleans, with no nulls")
-        positions = _per_row(positions, "iu", "positions must be integers, with no nulls")
+        engine = self._ready()
+        resolve = partial(resolve_part, engine.pipeline, table, names)
+        form, wanted, _ = resolve(operation)
+        deletion = None if deletes is None else resolve(Operation.DELETE)
+        deletes = per_row(deletes, "b", "deletes must be booleans, with no nulls")
+        positions = per_row(positions, "iu", "positions must be integers, with no nulls")
         start, total = 0, getattr(data, "num_rows", None)
         for batch in batches:
             span = slice(start, start := start + len(batch))
             for given in (len(each) for each in (deletes, positions) if each is not None):
                 if given < start or total not in (None, given):
                     raise ConfigurationError("deletes and positions need one value for each row")
-            parts: list[ArrowPart] = [(form, wanted, None)]
+            parts: list[Part] = [(form, wanted, None)]
             if deletion and deletes is not None:
                 parts = [(form, wanted, ~deletes[span]), (*deletion[:2], deletes[span])]
             numbers = None if positions is None else positions[span]
-            self._ready().write_batch(batch, parts, source, numbers)
-
-    def _part(self, table: str, columns: Sequence[str], operation: Operation | str) -> ArrowPart:
-        """Resolve a bulk write. What would refuse every row is an error, and no row's fault."""
-        if operation not in _BULK_OPERATIONS:
-            raise ConfigurationError(f"operation must be one of {', '.join(_BULK_OPERATIONS)}")
-        if isinstance(columns, str) or not all(isinstance(name, str) for name in columns):
-            raise ConfigurationError("columns must be a sequence of names")
-        if operation == Operation.DELETE:
-            found = self.table(table)
-            places = {found.column(name).name: at for at, name in enumerate(columns)}
-            if missing := [name for name in found.key if name not in places]:
-                raise SchemaError(f"Deleting from {found.name} needs key column {missing[0]}")
-            wanted = [places[name] for name in found.key]
-            return Form(Operation.DELETE, table, (), (len(wanted),)), wanted, None
-        form, pipeline = Form(Operation(operation), table, tuple(columns)), self._ready().pipeline
-        shape = pipeline.shape(form)
-        if shape.fault and pipeline.refresh():
-            shape = pipeline.shape(form)
-        if shape.fault:
-            column = f", column {shape.fault.column}" if shape.fault.column else ""
-            raise SchemaError(f"Table {shape.table_name}{column}: {shape.fault.reason}")
-        return form, range(len(columns)), None
+            engine.write_batch(batch, parts, source, numbers)
 
     def refuse(self, failure: FailedMutation) -> None:
         """Count a record that failed before it reached the writer, and give it to the handler."""
@@ -235,7 +212,7 @@ class SpannerWriter:
             was_closed, self._closed = self._closed, True
         if was_closed or self._engine is None:
             return
-        self._finalizer.detach()
+        self._unwatch()
         try:
             if not isinstance(error, KeyboardInterrupt):
                 self._engine.close()
@@ -252,38 +229,3 @@ class SpannerWriter:
                 error.add_note(note)
                 if isinstance(error, KeyboardInterrupt):  # Programs seldom print this one.
                     _log.warning(note)
-
-
-_BULK_OPERATIONS = [each for each in Operation if each is not Operation.DELETE_RANGE]
-
-
-def _per_row(values: Any, kinds: str, complaint: str) -> Vector | None:
-    """A copy, since the caller may reuse its array."""
-    array = None if values is None else np.asarray(values).copy()
-    if array is not None and array.size and (array.ndim != 1 or array.dtype.kind not in kinds):
-        raise ConfigurationError(complaint)
-    return array
-
-
-def _forgotten(engine: Engine) -> None:
-    """Runs when an open writer is collected, or at exit."""
-    if engine.forked:
-        return
-    if left := engine.metrics().buffered:
-        _log.warning(
-            "A SpannerWriter was not closed, and %d mutations may never be written. "
-            "Use it in a `with` block, or call close()",
-            left,
-        )
-    if threading.main_thread().is_alive():
-        # A collection can happen on any thread, even inside the writer's own locks.
-        threading.Thread(target=_close_quietly, args=[engine], daemon=True).start()
-
-
-def _close_quietly(engine: Engine) -> None:
-    try:
-        engine.close()
-    except Exception as error:
-        _log.error("A SpannerWriter that was not closed failed to write: %s", error)
-    finally:
-        engine.stop()

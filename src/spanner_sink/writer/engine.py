@@ -1,11 +1,9 @@
 """An open writer: its buffer, its backpressure and its housekeeping thread."""
 
 import math
-import os
 import random
 import threading
 import time
-import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -27,6 +25,7 @@ from spanner_sink.rpc.exchange import Sessions
 from spanner_sink.rpc.reads import Reads
 from spanner_sink.rpc.writes import Writes
 from spanner_sink.scheduling.scheduler import Scheduler
+from spanner_sink.writer.bulk import Part
 from spanner_sink.writer.dispatcher import Dispatcher
 from spanner_sink.writer.intake import Intake
 from spanner_sink.writer.pipeline import Pipeline
@@ -38,21 +37,6 @@ _FULL_WINDOWS = 3
 _MOST_WINDOWS = 64
 _LINGER_RECHECK = 0.005
 
-ArrowPart = tuple[Form, Sequence[int], Vector | None]
-"""A form, which of a batch's columns it takes, and which of its rows (None for all)."""
-
-
-_engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
-
-
-def _mark_forked() -> None:
-    for engine in _engines:
-        engine.forked = True
-
-
-if hasattr(os, "register_at_fork"):  # Cheaper than asking for the process id at every write.
-    os.register_at_fork(after_in_child=_mark_forked)
-
 
 class Engine:
     def __init__(
@@ -63,7 +47,6 @@ class Engine:
         dry_run: bool,
     ) -> None:
         self.forked = False
-        _engines.add(self)
         self._linger = options.linger.total_seconds()
         self._lock = threading.Lock()
         self._intake = Intake(options)
@@ -142,7 +125,7 @@ class Engine:
     def write_batch(
         self,
         batch: pa.RecordBatch,
-        parts: Sequence[ArrowPart],
+        parts: Sequence[Part],
         source: str | None,
         positions: Vector | None,
     ) -> None:

@@ -73,7 +73,7 @@ class Judge:
                 status=status.code,
                 reason=statuses.reason(status._replace(message=messages[position])),
                 message=messages[position],
-                possible_replay=request.possible_replay,
+                possible_replay=bool(request.window.maybe_written[position]),
             )
             for chunk, positions, indices in request.window.by_chunk(rows)
             for position, index in zip(positions.tolist(), indices.tolist(), strict=True)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
+import numpy as np
+
 from spanner_sink.encoding.chunk import Chunk, encode
 from spanner_sink.encoding.rows import Rows
 from spanner_sink.encoding.shape import Form, Shape, resolve
@@ -14,7 +16,8 @@ from spanner_sink.options import SpannerWriterOptions
 from spanner_sink.rpc.reads import Reads
 from spanner_sink.scheduling.plan import plan
 from spanner_sink.scheduling.scheduler import Scheduler
-from spanner_sink.schema import Schema
+from spanner_sink.scheduling.window import Window
+from spanner_sink.schema import Schema, Table
 from spanner_sink.writer.judge import Judge, needs_fresh_schema
 from spanner_sink.writer.reporter import Reporter
 
@@ -64,6 +67,10 @@ class Pipeline:
             self._unlisted.add(form.table.lower())
         return resolve(form, self.schema)
 
+    def table(self, name: str) -> Table:
+        self.shape(Form.no_keys(name))
+        return self.schema.table(name)
+
     def submit(self, inputs: Sequence[Rows]) -> None:
         """Schedule a window. The caller then has it sent."""
         with self._planning:
@@ -74,7 +81,13 @@ class Pipeline:
                 chunks, failures = _encode(inputs, self.schema)
             self._schedule(chunks, failures, self.windows)
 
-    def _schedule(self, chunks: list[Chunk], failures: list[FailedMutation], number: int) -> None:
+    def _schedule(
+        self,
+        chunks: list[Chunk],
+        failures: list[FailedMutation],
+        number: int,
+        recalled: Window | None = None,
+    ) -> None:
         self._reporter.report(failures)
         if self._dry_run:
             self.checked += sum(map(len, chunks))
@@ -82,6 +95,9 @@ class Pipeline:
             with self._sender.scheduling() as scheduler:
                 pending = list(scheduler.windows)
             window = plan(chunks, self.schema, self._options, pending, self._reads.lookup)
+            if recalled:
+                doubtful = recalled.sequence[recalled.maybe_written]
+                window.maybe_written = np.isin(window.sequence, doubtful)
             with self._sender.scheduling() as scheduler:
                 scheduler.add(window, number)
 
@@ -96,6 +112,7 @@ class Pipeline:
             return True
 
     def adopt(self, schema: Schema) -> None:
+        """Let what is in flight end, then start over with every unsettled row."""
         with self._sender.scheduling() as scheduler:
             scheduler.pause()
         self._sender.wait_until_quiet()
@@ -103,7 +120,7 @@ class Pipeline:
             recalled = scheduler.recall()
         self.schema = schema
         for window, number in recalled:
-            self._schedule(*_encode(window.unsettled(), schema), number)
+            self._schedule(*_encode(window.unsettled(), schema), number, window)
         with self._sender.scheduling() as scheduler:
             scheduler.resume()
         self._sender.pump()
