@@ -160,6 +160,21 @@ def poisoned(rows: int) -> Tables:
     return {"Orders": table.set_column(3, "Note", pc.if_else(bad, POISON, table["Note"]))}
 
 
+def events(rows: int) -> Tables:
+    rng, table = _rng(), _orders(np.arange(rows))
+    device = _letters(rng, 1000, 36, 36).take(rng.integers(0, 1000, rows))
+    columns = {"Device": device, "PlacedAt": table["PlacedAt"], "Id": table["Id"]}
+    for name in ("Name", "Note", "Score", "Paid", "Total"):
+        columns[name] = pc.if_else(rng.random(rows) < 0.3, None, table[name])
+    return {"Events": pa.table(columns)}
+
+
+def vectors(rows: int) -> Tables:
+    ends = pa.array(np.arange(rows + 1) * 384, pa.int32())
+    embedding = pa.ListArray.from_arrays(ends, _rng().random(rows * 384, np.float32))
+    return {"Vectors": pa.table({"Id": np.arange(rows), "Embedding": embedding})}
+
+
 WORKLOADS = {
     "sequential": Workload("8 columns, sequential keys", sequential, 1_000_000),
     "random": Workload("8 columns, random keys", random_keys, 250_000),
@@ -179,6 +194,13 @@ WORKLOADS = {
         250_000,
         {"BillLines": ", FOREIGN KEY (Id) REFERENCES Bills (Id)) PRIMARY KEY (LineId)"},
     ),
+    "events": Workload(
+        "A key of text and time, and NULLs",
+        events,
+        250_000,
+        {"Events": ") PRIMARY KEY (Device, PlacedAt, Id)"},
+    ),
+    "vectors": Workload("Vectors of 384 floats", vectors, 20_000),
     "refused": Workload("1 row in 1,000 refused by the server", poisoned, 100_000, poisoned=True),
     "existing": Workload("Inserts that all exist", sequential, 100_000, exists=True),
 }
