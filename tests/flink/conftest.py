@@ -22,6 +22,15 @@ def pytest_pycollect_makemodule(module_path, parent):
     return None if find_spec("pyflink") else NeedsPyFlink.from_parent(parent, path=module_path)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Under `--dist loadgroup`, keep these tests in one process, and so in one JVM."""
+    if config.pluginmanager.hasplugin("xdist"):
+        for item in items:
+            if item.get_closest_marker("flink"):
+                item.add_marker(pytest.mark.xdist_group("flink"))
+
+
 @pytest.fixture(scope="session")
 def _jvm():
     require_flink()

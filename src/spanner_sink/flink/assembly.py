@@ -52,6 +52,7 @@ class Assembly:
             "python.fn-execution.arrow.batch.size": str(batch_rows),
             "python.fn-execution.bundle.size": str(batch_rows * _BATCHES_PER_BUNDLE),
             "python.fn-execution.bundle.time": str(batch_interval // timedelta(milliseconds=1)),
+            "python.execution-mode": "process",
             "table.exec.mini-batch.enabled": "false",
             "table.exec.source.cdc-events-duplicate": "false",
         }
