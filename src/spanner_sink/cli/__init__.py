@@ -1,6 +1,7 @@
 """The `spanner-sink` command. Each subcommand imports Arrow, gRPC or Flink only once it runs."""
 
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -59,6 +60,8 @@ class _NoPandas:
 
 
 def main() -> None:
+    # Google's libraries warn of the old grpcio that Flink pins, which the user cannot change.
+    warnings.filterwarnings("ignore", category=FutureWarning, module="google")
     if sys.argv[1:2] in (["load"], ["replay"]):
         sys.meta_path.insert(0, _NoPandas)
     run(sys.argv[1:])

@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -46,8 +45,6 @@ def local_flink() -> Iterator[None]:
     from py4j.protocol import Py4JJavaError
     from pyflink.util.exceptions import JavaException
 
-    # Google's libraries warn of the old grpcio that Flink pins, which the user cannot change.
-    warnings.filterwarnings("ignore", category=FutureWarning, module="google")
     # Left to itself, PyFlink runs its workers in this process, where they print on shutdown.
     os.environ.setdefault("_python_worker_execution_mode", "process")
     try:
