@@ -76,7 +76,9 @@ def _library() -> Iterator[Trial]:
         yield _trial(SERIAL, name, WORKLOADS[name].rows, 20)
     small = [WRITE_ARROW, WRITE_ROWS, WRITE, *ADBC[:2], GOOGLE[0], TRANSACTION]
     for size, contender in product(SMALL_SIZES, small):
-        yield _trial(contender, "sequential", size)
+        yield _trial(contender, "sequential", size, 20)
+        # These take a millisecond, much of it waking the server, so they need more runs.
+        yield replace(_trial(contender, "sequential", size, 0), repeats=9)
 
 
 def _loaders() -> Iterator[Trial]:

@@ -136,7 +136,7 @@ def _flatten(
 ) -> tuple[Values, Vector, Vector | None]:
     """All the elements, where each row's elements end, and which rows are NULL."""
     if not isinstance(values, pa.Array):
-        lists = [value if _is_sequence(value) else () for value in values]
+        lists = [v if type(v) is list or _is_sequence(v) else () for v in values]
         absent = np.array([kept is not value for kept, value in zip(lists, values, strict=True)])
         for row in absent.nonzero()[0]:
             if not objects.is_missing(values[row]):

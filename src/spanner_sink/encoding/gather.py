@@ -14,7 +14,9 @@ from spanner_sink.encoding.texts import json_text
 from spanner_sink.errors import ConfigurationError
 from spanner_sink.schema import ColumnType, Kind
 
-_UNBOUNDED = (Kind.STRING, Kind.BYTES, Kind.JSON, Kind.NAMED, Kind.UNKNOWN)
+# Kinds whose values may be mutable objects, and kinds whose values may be of any size.
+_MUTABLE = frozenset({Kind.BYTES, Kind.JSON, Kind.NAMED, Kind.UNKNOWN})
+_UNBOUNDED = _MUTABLE | {Kind.STRING}
 _CELL_BYTES = 16  # A fair guess for every other type; sizes here only bound memory.
 
 
@@ -38,7 +40,7 @@ class Gather:
         self._mutable = [
             (at, column.type)
             for at, column in columns.items()
-            if column.type.array or column.type.kind in _UNBOUNDED[1:]
+            if column.type.array or column.type.kind in _MUTABLE
         ]
         self._row_bytes = _CELL_BYTES * self.width
         self._rows: list[tuple[Any, ...]] = []
@@ -78,8 +80,10 @@ class Gather:
 
 
 def _snapshot(value: Any, kind: ColumnType, element: bool = False) -> Any:
-    if value is None or isinstance(value, str | bytes):
+    if value is None or isinstance(value, (str, bytes)):
         return value
+    if type(value) is list and kind.array and kind.kind not in _MUTABLE:
+        return value.copy()
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
     if hasattr(value, "SerializeToString"):
@@ -88,7 +92,7 @@ def _snapshot(value: Any, kind: ColumnType, element: bool = False) -> Any:
         if isinstance(value, np.ndarray) and value.ndim == 1:
             value = value.tolist() if value.dtype.kind in "biuf" else list(value)
         if isinstance(value, list | tuple):
-            nested = kind.kind in _UNBOUNDED[1:]
+            nested = kind.kind in _MUTABLE
             return [_snapshot(item, kind, True) for item in value] if nested else list(value)
     elif kind.kind is Kind.JSON and isinstance(value, list | tuple):
         return _serialised(value)

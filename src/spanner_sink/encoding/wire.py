@@ -6,6 +6,7 @@ is a few `Pieces`: prefixes taken from a table, and the values. One join makes a
 """
 
 import math
+import struct
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
@@ -19,9 +20,10 @@ from spanner_sink.encoding.arrays import Vector
 
 # Field numbers of google.protobuf.Value.
 _STRING, _LIST = 3, 6
-NULL_CELL = b"\x0a\x02\x08\x00"
+_NULL_CELL = b"\x0a\x02\x08\x00"
 _NUMBER_PREFIX = b"\x0a\x09\x11"
-_BOOL_CELLS = arrays.binary([b"\x0a\x02\x20\x00", b"\x0a\x02\x20\x01", NULL_CELL])
+_BOOL_PREFIX = b"\x0a\x02\x20"
+_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 _BYTES = [bytes([value]) for value in range(256)]
 _TABLE_SIZE = 512  # Prefixes of longer values are made as needed; their bytes cost far more.
@@ -49,17 +51,38 @@ def _cell_prefix(number: int, length: int) -> bytes:
     return prefix(1, len(inner) + length) + inner
 
 
-def text_cell(text: bytes) -> bytes:
+def _cell(value: bool | int | float | str | None) -> bytes:
+    """One cell. Columns take from this the cells that do not vary, and a lone row all of its."""
+    if value is None:
+        return _NULL_CELL
+    if isinstance(value, bool):
+        return _BOOL_PREFIX + _BYTES[value]
+    if isinstance(value, float):
+        finite = math.isfinite(value)
+        return (
+            _NUMBER_PREFIX + struct.pack("<d", value) if finite else _cell(_NOT_FINITE[str(value)])
+        )
+    text = str(value).encode()
     return _cell_prefix(_STRING, len(text)) + text
 
 
-class Pieces(NamedTuple):
-    """Row i's bytes are element i of each part in turn, a null being nothing."""
+_BOOL_CELLS = arrays.binary([_cell(False), _cell(True), _cell(None)])
+_SPECIAL_CELLS = arrays.binary([b"", *map(_cell, [None, math.nan, math.inf, -math.inf])])
 
-    parts: list[pa.Array]
+
+class Pieces(NamedTuple):
+    """Row i's bytes are element i of each part in turn, a null being nothing.
+
+    For a lone row a part may be plain bytes: Arrow's kernels would cost it far more than they save.
+    """
+
+    parts: list[pa.Array | bytes]
     sizes: Vector
 
     def join(self) -> pa.Array:
+        if len(self.sizes) == 1:
+            parts = (p if isinstance(p, bytes) else p[0].as_py() or b"" for p in self.parts)
+            return arrays.binary([b"".join(parts)])
         if len(self.parts) == 1:
             return self.parts[0]
         return pc.call_function(
@@ -80,13 +103,15 @@ def wrap(number: int, body: Pieces) -> Pieces:
 
 def cells(values: pa.Array) -> Pieces:
     """The cells of a column in normal form: bool, int64, float64 or text."""
+    if len(values) == 1:
+        return Pieces([cell := _cell(values[0].as_py())], np.array([len(cell)]))
     if values.type == pa.float64():
         return _number_cells(values)
     if values.type == pa.bool_():
         index = arrays.true(values).view(np.uint8)
         if values.null_count:
             index = np.where(arrays.nulls(values), np.uint8(2), index)  # type: ignore[arg-type]
-        return Pieces([arrays.take(_BOOL_CELLS, index)], np.full(len(values), len(NULL_CELL)))
+        return Pieces([arrays.take(_BOOL_CELLS, index)], np.full(len(values), len(_NULL_CELL)))
     text = arrays.as_text(values) if values.type == pa.int64() else values
     return _delimited_cells(_STRING, text.view(pa.binary()))
 
@@ -110,10 +135,10 @@ def _delimited_cells(number: int, values: pa.Array) -> Pieces:
 _Prefix = Callable[[int, int], bytes]
 
 
-def _prefixes(make: _Prefix, number: int, lengths: Vector) -> tuple[pa.Array, Vector]:
+def _prefixes(make: _Prefix, number: int, lengths: Vector) -> tuple[pa.Array | bytes, Vector]:
     """The prefix for each length, and its size. A length of -1 stands for NULL."""
-    if len(lengths) == 1 and lengths[0] < _TABLE_SIZE:
-        return _lone_prefix(make, number, int(lengths[0]))
+    if len(lengths) == 1 and lengths[0] >= 0:
+        return (lone := make(number, int(lengths[0]))), np.array([len(lone)])
     if lengths.max(initial=0) < _TABLE_SIZE:
         (table, sizes), index = _short_table(make, number), np.add(lengths, 1, dtype=np.intp)
     else:
@@ -123,13 +148,8 @@ def _prefixes(make: _Prefix, number: int, lengths: Vector) -> tuple[pa.Array, Ve
 
 
 def _table(make: _Prefix, number: int, lengths: Sequence[int]) -> tuple[pa.Array, Vector]:
-    table = arrays.binary([NULL_CELL if size < 0 else make(number, size) for size in lengths])
+    table = arrays.binary([_NULL_CELL if size < 0 else make(number, size) for size in lengths])
     return table, arrays.lengths(table)
-
-
-@cache
-def _lone_prefix(make: _Prefix, number: int, length: int) -> tuple[pa.Array, Vector]:
-    return _table(make, number, [length])
 
 
 @cache
@@ -138,9 +158,6 @@ def _short_table(make: _Prefix, number: int) -> tuple[pa.Array, Vector]:
 
 
 _NUMBER_CELL = np.dtype([("prefix", "S3"), ("value", "<f8")])
-_SPECIAL_CELLS = arrays.binary(
-    [b"", NULL_CELL, text_cell(b"NaN"), text_cell(b"Infinity"), text_cell(b"-Infinity")]
-)
 
 
 def _number_cells(values: pa.Array) -> Pieces:

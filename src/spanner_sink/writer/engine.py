@@ -179,6 +179,7 @@ class Engine:
         if self._intake.due == math.inf:
             self._intake.due = time.monotonic() + self._linger
             if self._idle:
+                self._idle = False
                 self._dispatcher.pump()
 
     def _has_room(self, scheduler: Scheduler) -> bool:
@@ -226,12 +227,14 @@ class Engine:
         intake, dispatcher = self._intake, self._dispatcher
         with suppress(Exception), dispatcher.critical():
             while True:
-                self._idle = True
-                dispatcher.wait(lambda scheduler: scheduler.refused or intake.due < math.inf)
-                self._idle = False
-                due = max(intake.due, time.monotonic() + _LINGER_RECHECK)
-                if due < math.inf:
-                    dispatcher.wait(lambda scheduler: scheduler.refused, due)
+                if intake.empty:
+                    self._idle = True
+                    dispatcher.wait(lambda s: s.refused or not (self._idle and intake.empty))
+                    self._idle = False
+                # A whole linger even if the rows are gone, or it would be woken by every flush.
+                now = time.monotonic()
+                due = max(min(intake.due, now + self._linger), now + _LINGER_RECHECK)
+                dispatcher.wait(lambda scheduler: scheduler.refused, due)
                 self.pipeline.judge_refusals()
                 self._end_linger()
 
