@@ -26,6 +26,9 @@ def against_peers(java: str) -> list[Goal]:
     return [
         Goal("`write_arrow`", "write_arrow", "adbc/defaults", "cpu_rate", 0, 2, 3),
         Goal("`write_arrow`", "write_arrow", "adbc/defaults", "rate", 20, 3, 6),
+        Goal(
+            "`write_arrow`, 2,000 rows a request", "write_arrow/large-batches", "adbc/*", "rate", 20
+        ),
         Goal("`write_arrow`", "write_arrow", "google/*", "cpu_rate", 0, 5),
         Goal("`write_rows`", "write_rows", "google/*", "cpu_rate", 0, 5, 8),
         Goal("`write`", "write", "google/*", "cpu_rate", 0, 2, 4),

@@ -27,6 +27,9 @@ def _mixed(tables: Tables, parents: int) -> Iterator[tuple[str, int, int]]:
 
 def _values(column: pa.ChunkedArray) -> list[Any]:
     """`to_pylist`, which on pyarrow 16 would take longer than the benchmark."""
+    if column.null_count:
+        present = iter(_values(column.drop_null()))
+        return [next(present) if valid else None for valid in _values(column.is_valid())]
     if pa.types.is_decimal(column.type):
         return [Decimal(text).normalize() for text in _values(column.cast(pa.string()))]
     if pa.types.is_list(column.type):

@@ -39,6 +39,11 @@ WRITE_ARROW = Contender("write_arrow", "ours.write_arrow", "mixed_tables")
 WRITE_ROWS = Contender("write_rows", "ours.write_rows", "mixed_tuples")
 WRITE = Contender("write", "ours.write", "mixed_dicts")
 SERIAL = replace(WRITE_ARROW, name="write_arrow/serial", settings={"max_in_flight": 1}, share=0.05)
+TUNED = replace(
+    WRITE_ARROW,
+    name="write_arrow/large-batches",
+    settings={"max_batch_mutations": 2_000, "max_batch_cells": 80_000},
+)
 ADBC = [
     _adbc("adbc/defaults", share=0.1),
     _adbc("adbc/batch-write", settings={"batch_write": True}, share=0.1),
@@ -74,6 +79,7 @@ def _library() -> Iterator[Trial]:
                 yield _trial(contender, name, workload.rows)
     for name in ("sequential", "zipf", "interleaved", "foreign-key"):
         yield _trial(SERIAL, name, WORKLOADS[name].rows, 20)
+    yield _trial(TUNED, "sequential", FULL_SIZE, 20)
     small = [WRITE_ARROW, WRITE_ROWS, WRITE, *ADBC[:2], GOOGLE[0], TRANSACTION]
     for size, contender in product(SMALL_SIZES, small):
         yield _trial(contender, "sequential", size, 20)

@@ -26,7 +26,7 @@ class Chunk:
     encoded: pa.Array
     """Each row as a field of its mutation: any run of them can follow the shape's prefix."""
     values: dict[str, pa.Array]
-    """The scalar columns in normal form, by their names in the schema."""
+    """In normal form, by their names in the schema: the columns that ordering compares."""
 
     def __len__(self) -> int:
         return len(self.encoded)
@@ -51,11 +51,12 @@ def encode(given: Rows, schema: Schema) -> tuple[Chunk | None, list[FailedMutati
         return reject
 
     inputs = given.columns()
+    compared = schema.compared_columns(shape.table) if shape.table else ()
     cells, values = [], {}
     for at, column in shape.columns.items():
         encoded = encode_column(inputs[at], column, rejecting(column.name))
         cells.append(encoded.cells)
-        if encoded.values is not None:
+        if column.name in compared and encoded.values is not None:
             values[column.name] = encoded.values
     rows = _assemble(shape, cells, len(given))
     if shape.table and rows.sizes.max() > _MAX_KEY_BYTES:

@@ -127,3 +127,11 @@ class Schema:
     def references(self, table: Table) -> Sequence[ForeignKey]:
         """The foreign keys that point at this table."""
         return self._references.get(table.name, ())
+
+    def compared_columns(self, table: Table) -> set[str]:
+        """Those by which one row is told from, or tied to, another."""
+        return set(table.key).union(
+            *(index.key for index in table.indexes if index.unique),
+            *(key.columns for key in table.foreign_keys),
+            *(key.referenced for key in self.references(table)),
+        )
