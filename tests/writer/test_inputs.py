@@ -64,6 +64,16 @@ def test_a_changelog_keeps_its_order_across_windows(embedded, method):
     assert local.rows("T") == sorted((key, at) for key, at in last.items() if not deletes[at])
 
 
+def test_small_batches_keep_their_order_types_and_positions(embedded):
+    local, failures = embedded(KV), []
+    with connect(local, failures.append) as writer:
+        for at, value in enumerate([1, "2", 3, "x", 5, "6"]):
+            data = pa.table({"Id": [0, at + 1], "V": [value] * 2})
+            writer.write_arrow("T", data, positions=[10 * at, 10 * at + 1])
+    assert local.rows("T") == [(0, 6), (1, 1), (2, 2), (3, 3), (5, 5), (6, 6)]
+    assert [each.position for each in failures] == [30, 31]
+
+
 def test_values_changed_after_the_call_are_written_as_they_were(embedded):
     local = embedded("CREATE TABLE T (Id INT64, J JSON, A ARRAY<INT64>) PRIMARY KEY (Id)")
     document, elements, keys = {"n": []}, [], np.zeros(1, np.int64)

@@ -6,11 +6,13 @@ encodes them again.
 
 import json
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 
 from spanner_sink.encoding import arrays, times
@@ -21,6 +23,7 @@ from spanner_sink.encoding.texts import document
 from spanner_sink.mutation import FailedMutation, Mutation, Operation
 
 Origin = tuple[str | None, int | None]
+_SHORT = 2_000
 
 
 class JsonText(str):
@@ -112,6 +115,27 @@ class ArrowRows(Rows):
 
     def origin(self, row: int) -> Origin:
         return self.source, None if self.positions is None else int(self.positions[row])
+
+
+def merge_small(inputs: Sequence[ArrowRows]) -> list[ArrowRows]:
+    """Join the short ones that are alike, since encoding has a fixed cost for each."""
+    groups: dict[object, list[ArrowRows]] = defaultdict(list)
+    for rows in inputs:
+        layout = rows.form, rows.source, rows.positions is None, *(a.type for a in rows.arrays)
+        groups[layout if len(rows) < _SHORT else rows].append(rows)
+    return [_concatenate(group) if group[1:] else group[0] for group in groups.values()]
+
+
+def _concatenate(group: Sequence[ArrowRows]) -> ArrowRows:
+    positions = [rows.positions for rows in group if rows.positions is not None]
+    return replace(
+        group[0],
+        sequence=np.concatenate([rows.sequence for rows in group]),
+        arrays=[
+            pa.concat_arrays(list(parts)) for parts in zip(*(r.arrays for r in group), strict=True)
+        ],
+        positions=np.concatenate(positions) if positions else None,
+    )
 
 
 def _to_python(scalar: pa.Scalar) -> Any:

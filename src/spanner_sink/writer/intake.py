@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from spanner_sink.encoding.arrays import Vector
 from spanner_sink.encoding.gather import Gather
-from spanner_sink.encoding.rows import ArrowRows, Rows
+from spanner_sink.encoding.rows import ArrowRows, Rows, merge_small
 from spanner_sink.encoding.shape import Form
 from spanner_sink.options import MIB, SpannerWriterOptions
 
@@ -30,7 +30,7 @@ class Intake:
         self.received = 0
         self.is_shut = False
         self.gathers: dict[tuple[Any, ...], Gather] = {}
-        self._arrow: list[Rows] = []
+        self._arrow: list[ArrowRows] = []
         self._clear()
 
     def _clear(self) -> None:
@@ -72,6 +72,6 @@ class Intake:
 
     def drain(self) -> list[Rows]:
         gathered = (gather.finish() for gather in self.gathers.values())
-        inputs = [rows for rows in (*gathered, *self._arrow) if len(rows)]
+        inputs = [rows for rows in (*gathered, *merge_small(self._arrow)) if len(rows)]
         self._clear()
         return sorted(inputs, key=lambda rows: int(rows.sequence[0]))
