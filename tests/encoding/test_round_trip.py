@@ -31,7 +31,9 @@ def same(value):
 
 
 NUMERICS = st.integers(1 - 10**38, 10**38 - 1).map(lambda digits: Decimal(f"{digits}e-9"))
-DOCUMENTS = st.dictionaries(st.text(), st.none() | st.integers() | st.lists(st.text()), max_size=3)
+DOCUMENTS = st.dictionaries(
+    st.text(), st.none() | st.integers(-(2**63), 2**63) | st.lists(st.text()), max_size=3
+)
 # Type: values, their Arrow type, and what each should read back as.
 TYPES = {
     "BOOL": (st.booleans(), pa.bool_(), same),

@@ -81,8 +81,13 @@ ACCEPTED = {
         ("null", "null"),
         (None, None),
         (True, "true"),
+        (
+            [2**64 - 1, 0.1 + 0.2, "1" * 30],
+            f'[18446744073709551615,0.30000000000000004,"{"1" * 30}"]',
+        ),
         (JsonObject([1]), "[1]"),
     ],
+    "jsonb": [([2**70 + 1], "[1180591620717411303425]")],
     "ARRAY<JSON>": [([{"a": 1}], ['{"a":1}']), ([None, "null", []], [None, "null", "[]"])],
     "ARRAY<FLOAT32>(vector_length=>2)": [(np.ones(2, "f4"), [1.0, 1.0]), (None, None)],
 }
@@ -104,7 +109,15 @@ REFUSED = {
         datetime.max.replace(tzinfo=timezone(timedelta(hours=-1))),
         1_700_000_000,
     ],
-    "JSON": [{"a": math.nan}, {"a": {1}}, b"{}", {"a": "\ud800"}],
+    "JSON": [
+        {"a": math.nan},
+        {"a": {1}},
+        b"{}",
+        {"a": "\ud800"},
+        [2**70 + 1],
+        "0.12345678901234567891",
+        "[1e-999]",
+    ],
     "ARRAY<INT64>": [[1.5], 1, "[1]", [[1]], np.ones((1, 1))],
     "ARRAY<FLOAT32>(vector_length=>2)": [[1.0], []],
 }

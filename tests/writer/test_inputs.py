@@ -103,6 +103,7 @@ def test_a_row_of_the_wrong_width_is_refused_alone(embedded):
 def test_mistaken_arguments_are_named(embedded):
     with connect(embedded(KV)) as writer:
         for call, says in [
+            (lambda: writer.write(Mutation.insert("T", {1: 1})), "must be text"),
             (lambda: writer.write({"Id": 1}), "takes a Mutation"),
             (lambda: writer.write_rows("T", ["Id"], [{"Id": 1}]), "not dict"),
             (lambda: writer.write_rows("T", ["Id"], [1]), "not int"),

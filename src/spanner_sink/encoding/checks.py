@@ -38,13 +38,12 @@ def within(reject: Reject, rows: Vector) -> Reject:
     return lambda indices, reason: reject(rows[indices], reason)
 
 
-def matches(text: pa.Array, pattern: str) -> Vector:
+def matches(text: pa.Array, pattern: str, *, anywhere: bool = False) -> Vector:
+    search = re.search if anywhere else re.fullmatch
     if len(text) <= 16:  # Arrow compiles the pattern at every call; Python remembers it.
-        found = [
-            re.fullmatch(pattern, one) if one is not None else None for one in text.to_pylist()
-        ]
+        found = [search(pattern, one) if one is not None else None for one in text.to_pylist()]
         return np.array([match is not None for match in found], bool)
-    return arrays.true(pc.match_substring_regex(text, f"^(?:{pattern})$"))
+    return arrays.true(pc.match_substring_regex(text, pattern if anywhere else f"^(?:{pattern})$"))
 
 
 def each(values: list[Any], convert: Callable[[Any], Any], reject: Reject) -> list[Any]:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spanner_sink.encoding import arrays, numbers, objects, texts, times, wire
+from spanner_sink.encoding import arrays, documents, numbers, objects, texts, times, wire
 from spanner_sink.encoding.arrays import Vector
 from spanner_sink.encoding.checks import Invalid, Reject, WrongType, within
 from spanner_sink.schema import Column, ColumnType, Kind
@@ -25,7 +25,6 @@ _CONVERTERS: dict[Kind, Callable[[pa.Array, Reject], pa.Array]] = {
     Kind.PG_NUMERIC: numbers.to_pg_numeric,
     Kind.DATE: times.to_date,
     Kind.TIMESTAMP: times.to_timestamp,
-    Kind.JSON: texts.to_json,
     Kind.UUID: texts.to_uuid,
 }
 _NORMAL_FORMS = {
@@ -109,6 +108,8 @@ def _convert(values: pa.Array, kind: ColumnType, reject: Reject, given: str = ""
             return texts.to_string(values, reject, kind.length)
         if kind.kind is Kind.BYTES:
             return texts.to_base64(values, reject, kind.length)
+        if kind.kind is Kind.JSON:
+            return documents.to_json(values, reject, jsonb=kind.jsonb)
         return _CONVERTERS[kind.kind](values, reject)
     except WrongType:
         return _reject_all(arrays.true(values.is_valid()), given or str(values.type), kind, reject)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from spanner_sink.encoding.checks import BadValue
+from spanner_sink.encoding.documents import json_text
 from spanner_sink.encoding.rows import JsonText, ObjectRows, Origin
 from spanner_sink.encoding.shape import Shape
-from spanner_sink.encoding.texts import json_text
 from spanner_sink.errors import ConfigurationError
 from spanner_sink.schema import ColumnType, Kind
 

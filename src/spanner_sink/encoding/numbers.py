@@ -105,7 +105,7 @@ def to_pg_numeric(values: pa.Array, reject: Reject) -> pa.Array:
     return respell(text, matches(text, r"-?[0-9]{1,99}(?:\.[0-9]{1,99})?"), spell, reject)
 
 
-def _gives_back(stored: float, given: str) -> bool:
+def gives_back(stored: float, given: str) -> bool:
     """Whether the float, printed to as many digits as were given, is the number given."""
     if not math.isfinite(stored):
         return False
@@ -118,7 +118,7 @@ def _gives_back(stored: float, given: str) -> bool:
 
 def _check_each(given: pa.Array, stored: pa.Array, rows: arrays.Vector, reject: Reject) -> None:
     def check(pair: tuple[float, str]) -> None:
-        if not _gives_back(*pair):
+        if not gives_back(*pair):
             raise BadValue(f"would be rounded in a {stored.type.bit_width}-bit float")
 
     if len(rows):

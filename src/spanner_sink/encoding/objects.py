@@ -20,7 +20,7 @@ import pyarrow as pa
 
 from spanner_sink.encoding.arrays import Vector
 from spanner_sink.encoding.checks import BadValue, Reject, WrongType, each
-from spanner_sink.encoding.texts import json_text
+from spanner_sink.encoding.documents import json_text
 from spanner_sink.encoding.times import nanosecond_text
 from spanner_sink.schema import Kind
 

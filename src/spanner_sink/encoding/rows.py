@@ -18,8 +18,8 @@ import pyarrow as pa
 from spanner_sink.encoding import arrays, times
 from spanner_sink.encoding.arrays import Vector
 from spanner_sink.encoding.column import Values
+from spanner_sink.encoding.documents import document
 from spanner_sink.encoding.shape import Form
-from spanner_sink.encoding.texts import document
 from spanner_sink.mutation import FailedMutation, Mutation, Operation
 
 Origin = tuple[str | None, int | None]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from spanner_sink.encoding import wire
 from spanner_sink.encoding.checks import Invalid
+from spanner_sink.errors import ConfigurationError
 from spanner_sink.mutation import Mutation, Operation
 from spanner_sink.schema import Column, ColumnType, Kind, Schema, Table
 
@@ -37,6 +38,8 @@ class Form(NamedTuple):
             return cls(operation, table, (), (len(values),))
         if operation == Operation.DELETE_RANGE:
             return cls(operation, table, (), (len(values[0]), len(values[1]), *values[2:]))
+        if not all(isinstance(name, str) for name in (table, *columns)):
+            raise ConfigurationError("The names of a mutation's table and columns must be text")
         return cls(Operation(operation), table, columns)
 
     @classmethod

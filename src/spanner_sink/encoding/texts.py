@@ -1,8 +1,6 @@
-"""STRING, BYTES, UUID, JSON and BOOL columns."""
+"""STRING, BYTES, UUID and BOOL columns."""
 
 import binascii
-import json
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,14 +8,13 @@ import pyarrow.compute as pc
 import pybase64
 
 from spanner_sink.encoding import arrays, wire
-from spanner_sink.encoding.checks import BadValue, Reject, WrongType, each, matches
+from spanner_sink.encoding.checks import Reject, WrongType, matches
 
 MAX_CHARACTERS = 2_621_440
 MAX_BYTES = 10 << 20
 
 _PADDING = arrays.binary([b"", b"\0", b"\0\0"])
 _UUID_DIGITS = np.delete(np.arange(36), [8, 13, 18, 23])
-_dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
 def to_string(values: pa.Array, reject: Reject, limit: int | None) -> pa.Array:
@@ -62,35 +59,6 @@ def to_uuid(values: pa.Array, reject: Reject) -> pa.Array:
     matrix = np.full((len(values), 36), ord("-"), np.uint8)
     matrix[np.ix_(valid, _UUID_DIGITS)] = np.frombuffer(digits, np.uint8).reshape(-1, 32)
     return arrays.from_matrix(matrix, ~valid).view(pa.string())
-
-
-def json_text(value: Any) -> str:
-    # Google's JsonObject is a dict even when it stands for an array, a scalar or null.
-    if hasattr(value, "serialize"):
-        value = json.loads(value.serialize() or "null")
-    try:
-        return _dumps(value)
-    except (TypeError, ValueError, RecursionError):
-        raise BadValue("a document that JSON cannot hold (NaN, a cycle or an odd type)") from None
-
-
-def to_json(values: pa.Array, reject: Reject) -> pa.Array:
-    """Text is taken to be JSON already, and Spanner parses it; anything else is a document."""
-    if pa.types.is_string(values.type):
-        return values
-    documents = [document(value, values.type) for value in values.to_pylist()]
-    return pa.array(each(documents, json_text, reject), pa.string())
-
-
-def document(value: Any, kind: pa.DataType) -> Any:
-    """The value with its maps, which Arrow gives as lists of pairs, made objects."""
-    if value is None or not pa.types.is_nested(kind):
-        return value
-    if pa.types.is_map(kind):
-        return {key: document(item, kind.item_type) for key, item in value}
-    if pa.types.is_struct(kind):
-        return {part.name: document(value[part.name], part.type) for part in kind}
-    return [document(item, kind.value_type) for item in value] if kind.num_fields == 1 else value
 
 
 def to_bool(values: pa.Array, reject: Reject) -> pa.Array:

@@ -32,6 +32,8 @@ class ColumnType:
     length: int | None = None
     """Most characters of a STRING or bytes of a BYTES; None for MAX."""
     vector_length: int | None = None
+    jsonb: bool = False
+    """Whether a JSON column keeps every digit of its numbers, as PostgreSQL's does."""
 
     def __str__(self) -> str:
         scalar = f"{self.kind}({self.length})" if self.length else str(self.kind)
@@ -80,4 +82,5 @@ def parse_type(name: str, *, postgres: bool = False) -> ColumnType:
         array=array is not None,
         length=int(sized[2]) if sized and sized[2] else None,
         vector_length=int(array[2]) if array and array[2] else None,
+        jsonb=base == "jsonb",
     )
