@@ -179,8 +179,11 @@ def test_sigkill(embedded, operation):
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("operation", ["upsert", "insert"])
-def test_twenty_sigkills(db, operation):
-    kill_and_resume(db, COMMAND, rows=100_000, kills=20, rate=1000, latest=2, operation=operation)
+def test_twenty_sigkills(embedded, operation):
+    # Not on the emulator, which takes many minutes to delete this many rows afterwards.
+    kill_and_resume(
+        embedded, COMMAND, rows=100_000, kills=20, rate=1000, latest=2, operation=operation
+    )
 
 
 def test_ctrl_c_says_how_far_it_got(db):
