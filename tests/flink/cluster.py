@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pyflink
 
+from tests.flink import pristine
 from tests.flink.jobs import wait_until
 
 BIN = Path(pyflink.__file__).parent / "bin"
@@ -65,7 +66,7 @@ class Cluster:
         (directory / "config.yaml").write_text("".join(lines))
         for name in ("log4j-console.properties", "log4j-cli.properties"):
             (directory / name).write_text((BIN.parent / "conf" / name).read_text())
-        self._environment = os.environ | {
+        self._environment = pristine.ENVIRONMENT | {
             "FLINK_HOME": str(BIN.parent),
             **dict.fromkeys(["FLINK_CONF_DIR", "FLINK_LOG_DIR", "FLINK_PID_DIR"], str(directory)),
         }
@@ -90,6 +91,7 @@ class Cluster:
             process = subprocess.Popen(
                 ["bash", BIN / script, "start-foreground"],
                 env=self._environment,
+                cwd=pristine.DIRECTORY,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
@@ -107,6 +109,7 @@ class Cluster:
         done = subprocess.run(
             ["bash", BIN / "flink", "run", "--detached", *arguments],
             env=self._environment,
+            cwd=pristine.DIRECTORY,
             capture_output=True,
             text=True,
         )

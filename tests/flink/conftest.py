@@ -1,16 +1,12 @@
 """All the tests here share one JVM. Run them through scripts/loopback."""
 
-import logging
-import os
 import sys
-from contextlib import ExitStack, chdir
 from importlib.util import find_spec
-from unittest import mock
 
 import pytest
 
 from spanner_sink.cli.flink_runtime import require_flink
-from spanner_sink.testing import LocalSpanner
+from tests.flink.pristine import restore
 
 
 class NeedsPyFlink(pytest.Module):
@@ -42,6 +38,13 @@ def _jvm():
         get_gateway()
 
 
+@pytest.fixture(autouse=True)
+def _pristine():
+    restore()
+    yield
+    restore()
+
+
 @pytest.fixture
 def env(_jvm):
     from pyflink.common import Configuration
@@ -51,13 +54,7 @@ def env(_jvm):
     configuration = Configuration().set_string("restart-strategy.type", "none")
     environment = StreamExecutionEnvironment.get_execution_environment(configuration)
     environment.set_python_executable(sys.executable)
-    # PyFlink runs local workers in this process, and leaves their variables and logging behind.
-    root = logging.getLogger()
-    level = root.level
-    with mock.patch.dict(os.environ), chdir(os.getcwd()):
-        yield environment.set_parallelism(2)
-    root.setLevel(level)
-    root.handlers = [each for each in root.handlers if "apache_beam" not in type(each).__module__]
+    yield environment.set_parallelism(2)
     # Discard what a test attached and never ran, or it is reported at exit.
     get_field_value(environment._j_stream_execution_environment, "transformations").retainAll([])
 
@@ -67,10 +64,3 @@ def t_env(env):
     from pyflink.table import StreamTableEnvironment
 
     return StreamTableEnvironment.create(env)
-
-
-@pytest.fixture
-def database():
-    """Starts a LocalSpanner that ends with the test."""
-    with ExitStack() as running:
-        yield lambda ddl, **options: running.enter_context(LocalSpanner(ddl, **options))

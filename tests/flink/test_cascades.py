@@ -35,8 +35,8 @@ def sources(t_env, tmp_path):
     debezium_table(t_env, "keyed", f"{columns}, PRIMARY KEY (Id) NOT ENFORCED", tmp_path, lines)
 
 
-def with_children(database, *names):
-    local = database("".join(map(FAMILY.format, names)))
+def with_children(local_spanner, *names):
+    local = local_spanner("".join(map(FAMILY.format, names)))
     with SpannerWriter(local.database, emulator_endpoint=local.endpoint) as writer:
         for name in names:
             writer.write_rows(name, ["Id", "Qty"], [(1, -1), (2, -1)])
@@ -45,8 +45,8 @@ def with_children(database, *names):
 
 
 @pytest.mark.usefixtures("sources")
-def test_children_outlive_updates_and_go_with_a_true_delete(env, t_env, database):
-    local = with_children(database, "Keyed", "Ignoring", "Counted", "Latest")
+def test_children_outlive_updates_and_go_with_a_true_delete(env, t_env, local_spanner):
+    local = with_children(local_spanner, "Keyed", "Ignoring", "Counted", "Latest")
     sink = sink_for(local, batch_rows=1)  # So that no pair of changes can share a batch.
     events = "(VALUES (1, 1), (1, 2), (1, 3), (2, 4)) AS v (Id, Qty)"
     latest = f"""SELECT Id, Qty FROM (
@@ -71,16 +71,16 @@ def test_children_outlive_updates_and_go_with_a_true_delete(env, t_env, database
 
 @pytest.mark.usefixtures("sources")
 @pytest.mark.parametrize("ddl", [FAMILY.format("Items"), REFERENCED], ids=["interleaved", "key"])
-def test_a_plan_that_splits_updates_is_refused_for_a_parent(t_env, database, ddl):
-    sink = sink_for(database(ddl))
+def test_a_plan_that_splits_updates_is_refused_for_a_parent(t_env, local_spanner, ddl):
+    sink = sink_for(local_spanner(ddl))
     for cause, query in SPLITTING.items():
         with pytest.raises(ConfigurationError, match=f"{cause}.* cascade to.* ItemsParts"):
             sink.write_table(t_env.sql_query(query), "Items", allow_column_reset=True)
 
 
 @pytest.mark.usefixtures("sources")
-def test_the_workers_refuse_it_when_the_client_could_not_look(env, t_env, database):
-    local = with_children(database, "Items")
+def test_the_workers_refuse_it_when_the_client_could_not_look(env, t_env, local_spanner):
+    local = with_children(local_spanner, "Items")
     sink_for(local, preflight=False).write_table(
         t_env.from_path("unkeyed"), "Items", primary_key="Id"
     )
@@ -90,16 +90,16 @@ def test_the_workers_refuse_it_when_the_client_could_not_look(env, t_env, databa
 
 
 @pytest.mark.usefixtures("sources")
-def test_such_a_plan_may_not_reset_other_columns_unless_allowed(t_env, database):
-    sink = sink_for(database(items().replace("Qty INT64", "Qty INT64, Note STRING(9)")))
+def test_such_a_plan_may_not_reset_other_columns_unless_allowed(t_env, local_spanner):
+    sink = sink_for(local_spanner(items().replace("Qty INT64", "Qty INT64, Note STRING(9)")))
     with pytest.raises(ConfigurationError, match="reset the columns it does not write: Note"):
         sink.write_table(t_env.from_path("unkeyed"), "Items")
     sink.write_table(t_env.from_path("unkeyed"), "Items", allow_column_reset=True)
 
 
 @pytest.mark.usefixtures("sources")
-def test_a_split_update_is_joined_again_within_a_batch(env, t_env, database):
-    local = database(items(), engine="embedded")
+def test_a_split_update_is_joined_again_within_a_batch(env, t_env, local_spanner):
+    local = local_spanner(items(), engine="embedded")
     env.set_parallelism(1)
     sink_for(local, batch_interval=600).write_table(t_env.from_path("unkeyed"), "Items")
     env.execute()

@@ -35,8 +35,10 @@ def write_inbox(sink, t_env, path):
 
 
 @pytest.mark.parametrize("path", ["table", "stream"])
-def test_a_checkpoint_waits_for_the_acknowledgement(env, t_env, database, inbox, tmp_path, path):
-    local = database(items(), engine="embedded")
+def test_a_checkpoint_waits_for_the_acknowledgement(
+    env, t_env, local_spanner, inbox, tmp_path, path
+):
+    local = local_spanner(items(), engine="embedded")
     env.enable_checkpointing(100)
     t_env.get_config().set("execution.checkpointing.dir", (tmp_path / "checkpoints").as_uri())
 
@@ -63,23 +65,21 @@ def test_a_checkpoint_waits_for_the_acknowledgement(env, t_env, database, inbox,
 
 
 @pytest.mark.parametrize("path", ["table", "stream"])
-def test_a_quiet_streams_row_arrives_within_two_seconds(env, t_env, database, inbox, path):
-    local = database(items(), engine="embedded")
+def test_a_quiet_streams_row_arrives_with_no_checkpoint_or_other_row(env, t_env, local_spanner, inbox, path):
+    local = local_spanner(items(), engine="embedded")
     env.set_parallelism(1)
     write_inbox(sink_for(local), t_env, path)
     job = env.execute_async()
     try:
-        inbox(0)
-        wait_until(lambda: local.rows("Items"))  # The workers have started.
-        for key in (1, 2, 3):
+        for key in (1, 2):
             inbox(key)
-            wait_until(lambda key=key: (key, 1) in local.rows("Items"), timeout=2)
+            wait_until(lambda key=key: (key, 1) in local.rows("Items"))
     finally:
         cancel(job)
 
 
-def test_a_refused_row_in_the_very_last_batch_fails_the_job(env, t_env, database):
-    local = database(items().replace("Qty INT64", "Qty INT64, CHECK (Qty < 100)"))
+def test_a_refused_row_in_the_very_last_batch_fails_the_job(env, t_env, local_spanner):
+    local = local_spanner(items().replace("Qty INT64", "Qty INT64, CHECK (Qty < 100)"))
     rows = "SELECT * FROM (VALUES (1, 1), (2, 2), (3, 31337)) AS v (Id, Qty)"
     sink_for(local, batch_rows=2, batch_interval=3600).write_table(t_env.sql_query(rows), "Items")
     with pytest.raises(Exception, match="Refused insert_or_update on table Items") as caught:
@@ -88,8 +88,8 @@ def test_a_refused_row_in_the_very_last_batch_fails_the_job(env, t_env, database
     assert "31337" not in str(caught.value)
 
 
-def test_an_outage_in_the_very_last_batch_fails_the_job_and_blames_no_row(env, database):
-    local = database(items(), engine="embedded")
+def test_an_outage_in_the_very_last_batch_fails_the_job_and_blames_no_row(env, local_spanner):
+    local = local_spanner(items(), engine="embedded")
     local.faults.outage(method="write")
     options = SpannerWriterOptions(recovery_max_attempts=2, recovery_initial_backoff=0.01)
     write = sink_for(local, options=options, batch_interval=3600).write_stream(

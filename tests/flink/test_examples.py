@@ -44,8 +44,8 @@ def test_the_datastream_example(capsys):
     ]
 
 
-def test_the_debezium_example(database, command, monkeypatch, tmp_path):
-    local = database((ROOT / "examples/debezium/schema.sql").read_text())
+def test_the_debezium_example(local_spanner, command, monkeypatch, tmp_path):
+    local = local_spanner((ROOT / "examples/debezium/schema.sql").read_text())
     monkeypatch.setenv("SPANNER_EMULATOR_HOST", local.endpoint)
     # The shared JVM keeps the directory that it started in.
     script = (ROOT / "examples/debezium/replicate.sql").read_text()
@@ -72,8 +72,10 @@ def test_the_demo_names_its_engine(command, monkeypatch):
     assert lines[-1].startswith("OK")
 
 
-def test_the_demo_on_a_users_database_asks_for_its_tables_and_sees_a_wrong_row(database, command):
-    local = database("")
+def test_the_demo_on_a_users_database_asks_for_its_tables_and_sees_a_wrong_row(
+    local_spanner, command
+):
+    local = local_spanner("")
     arguments = ["demo", "--database", local.database, "--emulator-endpoint", local.endpoint]
     with pytest.raises(SchemaError) as caught:
         command(*arguments)
@@ -102,10 +104,10 @@ def blocks(page, language):
 
 
 @pytest.fixture
-def shop(database, monkeypatch):
+def shop(local_spanner, monkeypatch):
     """The database that the manual's examples write to."""
     ddl = blocks("flink.md", "sql")[0]
-    local = database(ddl, database="projects/my-project/instances/my-instance/databases/shop")
+    local = local_spanner(ddl, database="projects/my-project/instances/my-instance/databases/shop")
     monkeypatch.setenv("SPANNER_EMULATOR_HOST", local.endpoint)
     return local
 

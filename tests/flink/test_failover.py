@@ -82,9 +82,9 @@ class Run:
 
 
 @pytest.fixture
-def run(cluster, database, tmp_path):
+def run(cluster, local_spanner, tmp_path):
     cluster.fill()
-    run = Run(cluster, database(items(), engine="embedded"), tmp_path)
+    run = Run(cluster, local_spanner(items(), engine="embedded"), tmp_path)
     run.submit("--parallelism", "2")
     run.wait_for_progress()
     return run

@@ -32,8 +32,8 @@ if hasattr(Table, "insert_into"):  # New in Flink 2.1.
     LAUNCHES["insert_into"] = lambda t_env, rows: rows.insert_into("other").execute()
 
 
-def test_a_table_side_launch_is_refused_while_a_sink_waits(env, t_env, database):
-    local = database(items())
+def test_a_table_side_launch_is_refused_while_a_sink_waits(env, t_env, local_spanner):
+    local = local_spanner(items())
     rows = t_env.sql_query("SELECT 1 AS Id, 2 AS Qty")
     sink_for(local).write_table(rows, "Items")
 
@@ -50,8 +50,8 @@ def test_a_table_side_launch_is_refused_while_a_sink_waits(env, t_env, database)
     assert [tuple(row) for row in rows.execute().collect()] == [(1, 2)]
 
 
-def test_collecting_another_stream_runs_the_sink_too(env, database):
-    local = database(items())
+def test_collecting_another_stream_runs_the_sink_too(env, local_spanner):
+    local = local_spanner(items())
     sink_for(local).write_stream(
         env.from_collection([1]), lambda key: Mutation.insert("Items", {"Id": key})
     )
@@ -60,8 +60,8 @@ def test_collecting_another_stream_runs_the_sink_too(env, database):
     assert local.rows("Items") == [(1, None)]
 
 
-def test_a_sink_that_was_never_started_is_reported_at_exit(env, database, capsys):
-    sink_for(database(items())).write_stream(env.from_collection([1]), lambda _: None)
+def test_a_sink_that_was_never_started_is_reported_at_exit(env, local_spanner, capsys):
+    sink_for(local_spanner(items())).write_stream(env.from_collection([1]), lambda _: None)
     env.get_execution_plan()
     launch._report_unstarted()
     assert "Nothing was written by the sink 'Spanner'" in capsys.readouterr().err

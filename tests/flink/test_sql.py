@@ -11,6 +11,7 @@ from spanner_sink.cli.flink_runtime import local_flink
 from spanner_sink.errors import SpannerSinkError
 from spanner_sink.flink import execute_sql
 from spanner_sink.flink.planning import has_conflict_strategies
+from tests.flink import pristine
 from tests.flink.jobs import cancel, items, wait_until, with_clause
 
 pytestmark = pytest.mark.flink
@@ -18,8 +19,8 @@ pytestmark = pytest.mark.flink
 COLUMNS = "(Id BIGINT, Qty BIGINT, PRIMARY KEY (Id) NOT ENFORCED)"
 
 
-def test_a_statement_set_with_hints_column_lists_and_another_sink(t_env, database, tmp_path):
-    local = database(
+def test_a_statement_set_with_hints_column_lists_and_another_sink(t_env, local_spanner, tmp_path):
+    local = local_spanner(
         items("Items", "Hinted")
         + "CREATE TABLE Partial (Id INT64, Note STRING(9) DEFAULT ('unset'), Qty INT64)"
         " PRIMARY KEY (Id)"
@@ -54,8 +55,8 @@ def test_a_statement_set_with_hints_column_lists_and_another_sink(t_env, databas
 
 
 @pytest.mark.usefixtures("env")
-def test_the_java_connectors_ddl_runs_and_without_a_key_it_inserts(database, tmp_path):
-    local = database(
+def test_the_java_connectors_ddl_runs_and_without_a_key_it_inserts(local_spanner, tmp_path):
+    local = local_spanner(
         "CREATE SCHEMA sales; CREATE TABLE sales.orders (id bigint PRIMARY KEY, doc jsonb)",
         dialect="postgresql",
     )
@@ -88,8 +89,10 @@ def test_the_java_connectors_ddl_runs_and_without_a_key_it_inserts(database, tmp
     ]
 
 
-def test_unbounded_inserts_run_side_by_side_and_any_failure_is_raised(t_env, database, tmp_path):
-    local = database(items("First", "Second").replace("Qty INT64", "Qty INT64 NOT NULL", 1))
+def test_unbounded_inserts_run_side_by_side_and_any_failure_is_raised(
+    t_env, local_spanner, tmp_path
+):
+    local = local_spanner(items("First", "Second").replace("Qty INT64", "Qty INT64 NOT NULL", 1))
     (tmp_path / "good").write_text("1,1\n")
     result = execute_sql(
         t_env,
@@ -112,10 +115,10 @@ def test_unbounded_inserts_run_side_by_side_and_any_failure_is_raised(t_env, dat
         cancel(result.get_job_client())
 
 
-def test_on_conflict_is_honoured(t_env, database, tmp_path):
+def test_on_conflict_is_honoured(t_env, local_spanner, tmp_path):
     if not has_conflict_strategies():
         pytest.skip("ON CONFLICT is new in Flink 2.3")
-    local = database(items("First", "Last"))
+    local = local_spanner(items("First", "Last"))
     (tmp_path / "rows").write_text("1,10,2024-01-01 00:00:01\n1,20,2024-01-01 00:00:02\n")
     execute_sql(
         t_env,
@@ -132,8 +135,8 @@ def test_on_conflict_is_honoured(t_env, database, tmp_path):
     assert (local.rows("First"), local.rows("Last")) == ([(1, 10)], [(1, 20)])
 
 
-def test_mistakes_fail_before_any_job(t_env, database):
-    local = database(items(), engine="embedded")
+def test_mistakes_fail_before_any_job(t_env, local_spanner):
+    local = local_spanner(items(), engine="embedded")
     clause = with_clause(local, "Items")
     execute_sql(
         t_env,
@@ -184,8 +187,8 @@ def test_flinks_errors_come_without_their_stack_traces(t_env, monkeypatch, scrip
     assert caught.value.__notes__ == ["In the SELECT statement at line 3."]
 
 
-def test_the_command_runs_a_script_and_names_a_refusal(database, tmp_path):
-    local = database(items().replace("Qty INT64", "Qty INT64 NOT NULL"))
+def test_the_command_runs_a_script_and_names_a_refusal(local_spanner, tmp_path):
+    local = local_spanner(items().replace("Qty INT64", "Qty INT64 NOT NULL"))
     script = tmp_path / "script.sql"
     # As an editor on Windows saves it. Only batch mode can sort like this.
     script.write_text(
@@ -198,7 +201,9 @@ def test_the_command_runs_a_script_and_names_a_refusal(database, tmp_path):
         newline="\r\n",
     )
     command = [sys.executable, "-m", "spanner_sink", "sql", script, "-D", "parallelism.default=1"]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=pristine.ENVIRONMENT, cwd=pristine.DIRECTORY
+    )
 
     assert local.rows("Items") == [(1, 1), (2, 2)], done.stderr
     assert "items" in done.stdout

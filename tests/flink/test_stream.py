@@ -17,9 +17,9 @@ ITEM = Types.ROW_NAMED(["Id", "Qty"], [Types.LONG(), Types.LONG()])
 
 
 def test_a_serializer_gives_one_several_or_none_and_its_error_is_the_records(
-    env, database, tmp_path
+    env, local_spanner, tmp_path
 ):
-    local = database(items("Items", "Audit"))
+    local = local_spanner(items("Items", "Audit"))
 
     def generate(number):
         yield Mutation.insert("Items", {"Id": number, "Qty": 0})
@@ -49,8 +49,8 @@ def test_a_serializer_gives_one_several_or_none_and_its_error_is_the_records(
 
 
 @pytest.mark.parametrize("mode", [RuntimeExecutionMode.STREAMING, RuntimeExecutionMode.BATCH])
-def test_order_is_kept_by_key_and_within_an_unkeyed_subtask(env, database, mode):
-    local = database(items("Keyed", "Unkeyed"))
+def test_order_is_kept_by_key_and_within_an_unkeyed_subtask(env, local_spanner, mode):
+    local = local_spanner(items("Keyed", "Unkeyed"))
     env.set_runtime_mode(mode)
     events = env.from_collection([(n % 31, n) for n in range(1000)])
 
@@ -73,18 +73,18 @@ def test_order_is_kept_by_key_and_within_an_unkeyed_subtask(env, database, mode)
     assert local.rows("Keyed") == local.rows("Unkeyed") == expected
 
 
-def test_a_serializers_error_fails_the_job_without_quoting_the_record(env, database):
+def test_a_serializers_error_fails_the_job_without_quoting_the_record(env, local_spanner):
     def serialize(record):
         raise ValueError(record)
 
-    sink_for(database(items())).write_stream(env.from_collection(["4111-1111"]), serialize)
+    sink_for(local_spanner(items())).write_stream(env.from_collection(["4111-1111"]), serialize)
     with pytest.raises(Exception, match="the serializer raised ValueError") as caught:
         env.execute()
     assert "4111-1111" not in str(caught.value)
 
 
-def test_large_records_count_for_their_size_and_leave_no_trace(env, database):
-    local = database(
+def test_large_records_count_for_their_size_and_leave_no_trace(env, local_spanner):
+    local = local_spanner(
         "CREATE TABLE T (Id INT64, Body BYTES(MAX)) PRIMARY KEY (Id)", engine="embedded"
     )
     sink_for(local, batch_rows=10, batch_interval=600).write_stream(
@@ -96,8 +96,8 @@ def test_large_records_count_for_their_size_and_leave_no_trace(env, database):
     assert len(list(local.requests.messages("Commit"))) == 3
 
 
-def test_typed_rows_take_the_table_path(env, database):
-    local = database(
+def test_typed_rows_take_the_table_path(env, local_spanner):
+    local = local_spanner(
         items("Upserts", "Retractions")
         + "CREATE TABLE T (Id INT64, Amount NUMERIC, Seen TIMESTAMP) PRIMARY KEY (Id)"
     )
@@ -130,8 +130,8 @@ def test_typed_rows_take_the_table_path(env, database):
     assert local.rows("Upserts") == local.rows("Retractions") == [(2, 2)]
 
 
-def test_misuse_is_named(env, database):
-    sink = sink_for(database(items()))
+def test_misuse_is_named(env, local_spanner):
+    sink = sink_for(local_spanner(items()))
     untyped = env.from_collection([1])
     nested = Types.ROW_NAMED(["Id", "Qty"], [Types.LONG(), Types.OBJECT_ARRAY(Types.BIG_DEC())])
     with pytest.raises(ConfigurationError, match="either a serializer, or table="):
@@ -145,4 +145,4 @@ def test_misuse_is_named(env, database):
     with pytest.raises(ConfigurationError, match="emit_refused=True"):
         _ = sink.write_stream(untyped, lambda _: None).refused
     with pytest.raises(ConfigurationError, match="batch_rows must be a whole number from 1"):
-        sink_for(database(items()), batch_rows=0)
+        sink_for(local_spanner(items()), batch_rows=0)

@@ -25,8 +25,8 @@ def numbers(t_env, count):
     )
 
 
-def test_append_upsert_and_retract_input(env, t_env, database, tmp_path):
-    local = database(items("Appended", "Counted", "Keyed", "Unkeyed", "Moved", "Upserted"))
+def test_append_upsert_and_retract_input(env, t_env, local_spanner, tmp_path):
+    local = local_spanner(items("Appended", "Counted", "Keyed", "Unkeyed", "Moved", "Upserted"))
     sink = sink_for(local, parallelism=3, batch_rows=101)
     lines, final = random_changes(range(60), 600, seed=1)
     numbers(t_env, 500)
@@ -68,8 +68,8 @@ def test_append_upsert_and_retract_input(env, t_env, database, tmp_path):
     assert local.rows("Upserted") == [(1, 3)]
 
 
-def test_a_join_whose_retractions_race_and_a_null_key(env, t_env, database, tmp_path):
-    local = database(items() + "CREATE TABLE Parity (Odd INT64, N INT64) PRIMARY KEY (Odd)")
+def test_a_join_whose_retractions_race_and_a_null_key(env, t_env, local_spanner, tmp_path):
+    local = local_spanner(items() + "CREATE TABLE Parity (Odd INT64, N INT64) PRIMARY KEY (Odd)")
     # Each update moves its row to another join key, and so to another subtask of the join.
     lines, final = random_changes(range(200), 1500, seed=2)
     debezium_table(t_env, "changes", KEYED, tmp_path, lines)
@@ -88,8 +88,8 @@ def test_a_join_whose_retractions_race_and_a_null_key(env, t_env, database, tmp_
 
 
 @pytest.mark.usefixtures("env")
-def test_batch_mode_and_a_partial_column_list_in_a_plain_table_environment(database):
-    local = database(
+def test_batch_mode_and_a_partial_column_list_in_a_plain_table_environment(local_spanner):
+    local = local_spanner(
         "CREATE TABLE T (Id INT64, Qty INT64, Note STRING(9), Twice INT64 AS (Qty * 2) STORED)"
         " PRIMARY KEY (Id)"
     )
@@ -104,9 +104,11 @@ def test_batch_mode_and_a_partial_column_list_in_a_plain_table_environment(datab
     assert local.rows("T") == [(0, 20, "kept", 40), (1, 25, None, 50)]
 
 
-def test_refused_rows_go_to_dead_letters_or_come_back_as_a_stream(env, t_env, database, tmp_path):
+def test_refused_rows_go_to_dead_letters_or_come_back_as_a_stream(
+    env, t_env, local_spanner, tmp_path
+):
     table = "CREATE TABLE {} (Id INT64, Qty INT64 NOT NULL, CHECK (Qty < 100)) PRIMARY KEY (Id);"
-    local = database(table.format("Filed") + table.format("Routed"))
+    local = local_spanner(table.format("Filed") + table.format("Routed"))
     rows = t_env.sql_query(
         "SELECT * FROM (VALUES (1, 1), (2, CAST(NULL AS INT)), (3, 3), (4, 400)) AS v (Id, Qty)"
     )
@@ -124,8 +126,8 @@ def test_refused_rows_go_to_dead_letters_or_come_back_as_a_stream(env, t_env, da
         ]
 
 
-def test_the_users_configuration_is_left_as_it_was(env, t_env, database):
-    local = database(items())
+def test_the_users_configuration_is_left_as_it_was(env, t_env, local_spanner):
+    local = local_spanner(items())
     t_env.get_config().set("table.local-time-zone", "GMT+08:00")
     t_env.get_config().set("python.fn-execution.bundle.size", "77")
     counts = t_env.sql_query("SELECT Id, COUNT(*) AS Qty FROM (VALUES (1)) v (Id) GROUP BY Id")
@@ -145,8 +147,8 @@ def test_the_users_configuration_is_left_as_it_was(env, t_env, database):
     assert after == before
 
 
-def test_a_changelog_needs_the_right_key_and_upserts(t_env, database):
-    sink = sink_for(database(items()))
+def test_a_changelog_needs_the_right_key_and_upserts(t_env, local_spanner):
+    sink = sink_for(local_spanner(items()))
     counts = t_env.sql_query("SELECT Id, COUNT(*) AS Qty FROM (VALUES (1)) v (Id) GROUP BY Id")
     with pytest.raises(SchemaError, match=r"primary key of table Items is \(Id\)"):
         sink.write_table(counts, "Items", primary_key="Qty")

@@ -63,7 +63,7 @@ def comparable(value):
     return "not a number" if value != value else value
 
 
-def test_every_type_arrives_exactly_beside_nulls_and_in_arrays(env, t_env, database):
+def test_every_type_arrives_exactly_beside_nulls_and_in_arrays(env, t_env, local_spanner):
     # pytz does not know this zone, and PyFlink's worker hangs on such a one.
     t_env.get_config().set("table.local-time-zone", "GMT+08:00")
     length = "CASE WHEN id = 0 THEN 2 WHEN id < 5 THEN 1 END"
@@ -78,7 +78,7 @@ def test_every_type_arrives_exactly_beside_nulls_and_in_arrays(env, t_env, datab
         texts.append([*values, *[None] * 6][:6])
         scalars = [*values.values(), *[None] * 6][:6]
         expected += [scalars, [[scalars[0], None], *([each] for each in scalars[1:5]), None]]
-    local = database(f"CREATE TABLE T (id INT64, {', '.join(ddl)}) PRIMARY KEY (id)")
+    local = local_spanner(f"CREATE TABLE T (id INT64, {', '.join(ddl)}) PRIMARY KEY (id)")
     # From a stream, because the planner would fold literals, and has none for NaN.
     names = ["id", *(f"t{n}" for n in range(len(CASES)))]
     row = Types.ROW_NAMED(names, [Types.INT()] + [Types.STRING()] * len(CASES))
@@ -95,8 +95,8 @@ def test_every_type_arrives_exactly_beside_nulls_and_in_arrays(env, t_env, datab
         assert comparable(list(column)) == comparable(wanted), definition
 
 
-def test_instants_json_and_uuid_in_a_changelog(env, t_env, database):
-    local = database(
+def test_instants_json_and_uuid_in_a_changelog(env, t_env, local_spanner):
+    local = local_spanner(
         "CREATE TABLE T (Id INT64, Seen TIMESTAMP, Seens ARRAY<TIMESTAMP>, Text JSON, Doc JSON,"
         " Ref UUID, Amount NUMERIC, N INT64) PRIMARY KEY (Id)",
         engine="embedded",  # Older emulators have no UUID.
@@ -132,7 +132,7 @@ def test_instants_json_and_uuid_in_a_changelog(env, t_env, database):
         ("1 AS Id, INTERVAL '1' DAY AS Quantity", ConfigurationError, "cannot store"),
     ],
 )
-def test_a_column_mismatch_fails_before_the_job(t_env, database, select, error, message):
-    local = database("CREATE TABLE T (Id INT64 NOT NULL, Quantity INT64) PRIMARY KEY (Id)")
+def test_a_column_mismatch_fails_before_the_job(t_env, local_spanner, select, error, message):
+    local = local_spanner("CREATE TABLE T (Id INT64 NOT NULL, Quantity INT64) PRIMARY KEY (Id)")
     with pytest.raises(error, match=message):
         sink_for(local).write_table(t_env.sql_query(f"SELECT {select}"), "T")
