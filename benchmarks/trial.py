@@ -135,6 +135,7 @@ def run_apart(trial: Trial, server: Server) -> list[dict[str, Any]]:
         "SPANNER_EMULATOR_HOST": server.endpoint,
         "SPANNER_DISABLE_BUILTIN_METRICS": "true",
         "PYTHONPATH": str(Path(__file__).parent.parent),  # For Flink's Python workers.
+        "PYTHONDONTWRITEBYTECODE": "",  # An installed program is not compiled at every start.
     }
     with TemporaryDirectory() as folder:
         output, log = Path(folder, "records"), Path(folder, "log")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -34,8 +35,21 @@ def next_slice(batch: pa.RecordBatch, rows: int, size: int) -> tuple[list[pa.Arr
         columns = [_plain(column) for column in batch.slice(0, rows).columns]
         rows, actual = len(columns[0]), sum(column.nbytes for column in columns)
         if actual <= size or rows <= 1:
-            return columns, actual
+            break
         rows = max(1, min(rows * size // actual, rows * 7 // 8))
+    for name, column in zip(batch.schema.names, columns, strict=True):
+        try:
+            # Parquet's reader does not check text, and Spanner could not parse the request.
+            column.validate(full=_holds_text(column.type))
+        except pa.ArrowInvalid:
+            raise ConfigurationError(f"Column {name!r:.200} holds text that is not UTF-8") from None
+    return columns, actual
+
+
+@lru_cache(maxsize=256)
+def _holds_text(kind: pa.DataType) -> bool:
+    parts = (kind.field(at).type for at in range(kind.num_fields))
+    return kind == pa.string() or any(map(_holds_text, parts))
 
 
 def _plain(array: pa.Array) -> pa.Array:

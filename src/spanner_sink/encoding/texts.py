@@ -1,6 +1,7 @@
 """STRING, BYTES, UUID and BOOL columns."""
 
 import binascii
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ MAX_CHARACTERS = 2_621_440
 MAX_BYTES = 10 << 20
 
 _PADDING = arrays.binary([b"", b"\0", b"\0\0"])
+_STRETCH = 1 << 19  # Encoded so many bytes at a time, the steps between stay in the CPU's cache.
 _UUID_DIGITS = np.delete(np.arange(36), [8, 13, 18, 23])
 
 
@@ -21,7 +23,7 @@ def to_string(values: pa.Array, reject: Reject, limit: int | None) -> pa.Array:
     if not pa.types.is_string(values.type):
         raise WrongType
     limit = limit or MAX_CHARACTERS
-    if arrays.lengths(values).max(initial=0) > limit:
+    if values.get_total_buffer_size() > limit and arrays.lengths(values).max(initial=0) > limit:
         characters = arrays.raw(pc.utf8_length(values), np.int32)
         reject(arrays.where(values, characters > limit), f"longer than {limit:,} characters")
     return values
@@ -36,11 +38,13 @@ def to_base64(values: pa.Array, reject: Reject, limit: int | None) -> pa.Array:
     sizes = arrays.lengths(values) if absent is None else arrays.lengths(values) * ~absent
     reject((sizes > limit).nonzero()[0], f"longer than {limit:,} bytes")
     padding = -sizes % 3
-    padded = wire.Pieces([values, arrays.take(_PADDING, padding)], sizes + padding).join()
-    encoded = pybase64.b64encode(arrays.content(padded).data)
-    text = np.frombuffer(pa.allocate_buffer(len(encoded), arrays.POOL), np.uint8)
-    text[:] = np.frombuffer(encoded, np.uint8)
-    ends = arrays.offsets(padded) // 3 * 4
+    ends = np.concatenate([[0], ((sizes + padding) // 3 * 4).cumsum()])
+    text, zeros = np.empty(ends[-1], np.uint8), arrays.take(_PADDING, padding)
+    cuts = np.unique([0, *ends.searchsorted(range(0, ends[-1], _STRETCH)), len(values)])
+    for start, stop in pairwise(cuts.tolist()):
+        parts = [values[start:stop], zeros[start:stop]]
+        padded = wire.Pieces(parts, sizes[start:stop] + padding[start:stop]).join()
+        text.data[ends[start] : ends[stop]] = pybase64.b64encode(arrays.content(padded).data)
     text[ends[1:][padding > 0] - 1] = text[ends[1:][padding > 1] - 2] = ord("=")
     return arrays.from_bytes(ends, text, absent).view(pa.string())
 

@@ -144,7 +144,12 @@ class Assembly:
     def write_mutations(self, j_packed: Java, function: WriteFunction) -> Java:
         # Operators that use managed memory share one Python process, and so one core.
         self._j_tenv.getConfig().set("python.fn-execution.memory.managed", "false")
-        return self._call(j_packed, function, ["f0"])
+        j_results = step = self._call(j_packed, function, ["f0"])
+        # In a task of its own, or the serializer would stand idle while a batch is written.
+        while not (j_before := step.getInputs().get(0)).equals(j_packed):
+            step = j_before
+        step.setChainingStrategy(flink().streaming.api.operators.ChainingStrategy.HEAD)
+        return j_results
 
     def _call(self, j_input: Java, function: WriteFunction, arguments: Sequence[str]) -> Java:
         wrapped = udf(

@@ -52,7 +52,7 @@ class Channel:
         self._stubs = [
             {
                 method: (channel.unary_unary if method in _UNARY else channel.unary_stream)(
-                    f"/google.spanner.v1.Spanner/{method}"
+                    f"/google.spanner.v1.Spanner/{method}", _registered_method=True
                 )
                 for method in (*_UNARY, *_STREAMING)
             }

@@ -16,7 +16,7 @@ from spanner_sink.encoding.arrays import Vector
 from spanner_sink.encoding.identity import label, mix
 from spanner_sink.mutation import Operation
 from spanner_sink.scheduling.effects import Effects, unique_indexes
-from spanner_sink.scheduling.entries import Entries, flags_by_resource, spread
+from spanner_sink.scheduling.entries import Entries, run_starts, spread
 from spanner_sink.scheduling.ledger import Locks
 from spanner_sink.scheduling.locks import foreign_key, referenced, unique_index
 from spanner_sink.scheduling.unique import Claim
@@ -146,6 +146,14 @@ def _foreign_keys(hazards: Entries, chunk: Effects) -> None:
                     hazards.add(rows, foreign_key(key), MEND)
 
 
+def _mended_after_a_risk(resources: Vector, flags: Vector, positions: Vector) -> Vector:
+    """For entries sorted by resource: whether each one's resource has a MEND after a RISK."""
+    starts = run_starts(resources).nonzero()[0]
+    first_risk = np.minimum.reduceat(np.where(flags & RISK, positions, positions.max()), starts)
+    last_mend = np.maximum.reduceat(np.where(flags & MEND, positions, 0), starts)
+    return np.repeat(first_risk < last_mend, np.diff(starts, append=len(resources)))
+
+
 class Hazards(NamedTuple):
     """The entries that could matter in one window, sorted by the mutation's planned position."""
 
@@ -166,11 +174,11 @@ class Hazards(NamedTuple):
             return None
         resources = np.concatenate([spread(e.resource, len(e.rows)) for e in live.all])
         marks = np.concatenate([np.full(len(e.rows), e.flags, np.uint8) for e in live.all])
+        positions = position[np.concatenate([e.rows for e in live.all])]
         order = resources.argsort()
-        order = order[~flags_by_resource(resources[order], marks[order]) & (RISK | MEND) == 0]
+        order = order[_mended_after_a_risk(resources[order], marks[order], positions[order])]
         if not len(order):
             return None
-        positions = position[np.concatenate([e.rows for e in live.all])]
         order = order[positions[order].argsort()]
         values = np.concatenate([spread(e.value, len(e.rows)) for e in live.all])
         return cls(positions[order], resources[order], marks[order], values[order])

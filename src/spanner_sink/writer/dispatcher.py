@@ -99,6 +99,9 @@ class Dispatcher:
 
     def wait(self, condition: Callable[[Scheduler], object], until: float = float("inf")) -> None:
         """Block until the condition holds or the time comes, sending retries as they fall due."""
+        with self._lock:
+            if not self.error and condition(self._scheduler):
+                return
         event = threading.Event()
         try:
             while True:

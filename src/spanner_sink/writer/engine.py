@@ -31,8 +31,6 @@ from spanner_sink.writer.intake import Intake
 from spanner_sink.writer.pipeline import Pipeline
 from spanner_sink.writer.reporter import Handler, Reporter
 
-# One window in flight, one ready behind it, and one to spare for those that retries hold up.
-_FULL_WINDOWS = 3
 # Each new window is compared with all the unfinished ones, however small they are.
 _MOST_WINDOWS = 64
 _LINGER_RECHECK = 0.005
@@ -186,8 +184,8 @@ class Engine:
         windows, intake = scheduler.windows, self._intake
         return (
             len(windows) < _MOST_WINDOWS
-            and sum(map(len, windows)) < _FULL_WINDOWS * intake.most_rows
-            and sum(window.size for window in windows) < _FULL_WINDOWS * intake.most_bytes
+            and sum(map(len, windows)) < intake.held_rows
+            and sum(window.size for window in windows) < intake.held_bytes
         )
 
     def _make_room(self) -> None:

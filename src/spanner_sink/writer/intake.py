@@ -17,7 +17,9 @@ from spanner_sink.options import MIB, SpannerWriterOptions
 # calls, hence the floor; and a few are held at once, hence the ceilings.
 _BATCHES = 32
 _FEWEST_ROWS, _MOST_ROWS = 1_000, 100_000
-_FEWEST_BYTES, _MOST_BYTES = 32 * MIB, 128 * MIB
+# By bytes it is a quarter of that: an allocator reuses buffers of this size, but maps larger ones
+# afresh, and faulting those in would double the cost of large rows.
+_FEWEST_BYTES, _MOST_BYTES = 8 * MIB, 128 * MIB
 
 
 class Intake:
@@ -26,15 +28,18 @@ class Intake:
     def __init__(self, options: SpannerWriterOptions) -> None:
         batches = max(_BATCHES, options.effective_max_in_flight)
         self.most_rows = min(max(batches * options.max_batch_mutations, _FEWEST_ROWS), _MOST_ROWS)
-        self.most_bytes = min(max(batches * options.max_batch_bytes, _FEWEST_BYTES), _MOST_BYTES)
+        quarter = batches * options.max_batch_bytes // 4
+        self.most_bytes = min(max(quarter, _FEWEST_BYTES), _MOST_BYTES)
+        # The windows in flight, some ready behind them, and some for what retries hold up.
+        self.held_rows = 3 * self.most_rows
+        self.held_bytes = min(6 * self.most_bytes, 3 * _MOST_BYTES)
         self.received = 0
         self.is_shut = False
-        self.gathers: dict[tuple[Any, ...], Gather] = {}
-        self._arrow: list[ArrowRows] = []
         self._clear()
 
     def _clear(self) -> None:
-        self.gathers, self._arrow = {}, []
+        self.gathers: dict[tuple[Any, ...], Gather] = {}
+        self._arrow: list[ArrowRows] = []
         self.rows_left, self.bytes_left = self.most_rows, self.most_bytes
         self.due = math.inf
         """When the linger of the oldest row runs out."""
