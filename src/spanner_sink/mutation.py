@@ -18,6 +18,10 @@ class Operation(StrEnum):
     DELETE_RANGE = "delete_range"
 
 
+ROW_OPERATIONS = tuple(each for each in Operation if each is not Operation.DELETE_RANGE)
+"""Those that can be applied to each row of a table or a file."""
+
+
 class KeyRange(NamedTuple):
     """Keys from `start` to `end`. Either may be a prefix of the key; () is no bound."""
 

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from datetime import timedelta
 from difflib import get_close_matches
@@ -107,6 +107,11 @@ class Option:
         raise ValueError
 
 
+def unknown_key(key: str, known: Iterable[str]) -> ConfigurationError:
+    nearest = get_close_matches(key[:200], known, n=1, cutoff=0)[0]
+    return ConfigurationError(f"Unknown option {key!r:.80}; the nearest is {nearest!r}")
+
+
 def _option(default: Any, *args: Any, **kwargs: Any) -> Any:
     return field(default=default, metadata={"option": Option(*args, **kwargs)})
 
@@ -197,8 +202,7 @@ class SpannerWriterOptions:
         """Options from `WITH` keys and their text. An unknown key is an error."""
         names = {option.key: name for name, option in OPTIONS.items()}
         for key in keys.keys() - names.keys():
-            nearest = get_close_matches(key[:200], names, n=1, cutoff=0)[0]
-            raise ConfigurationError(f"Unknown option {key!r:.80}; the nearest is {nearest!r}")
+            raise unknown_key(key, names)
         return cls(**{names[k]: OPTIONS[names[k]].check(k, text) for k, text in keys.items()})
 
     @property

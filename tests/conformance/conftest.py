@@ -25,7 +25,7 @@ def started():
                 pytest.skip("Google's emulator is not installed")
             if name not in servers:
                 if engine == "own_database":
-                    server = Server(engine, OWN_DATABASE)
+                    server = Server(engine, OWN_DATABASE, os.environ.get("SPANNER_EMULATOR_HOST"))
                 else:
                     local = stack.enter_context(LocalSpanner(engine=engine, dialect=dialect))
                     server = Server(engine, local.database, local.endpoint)

@@ -152,7 +152,7 @@ def test_commit_is_refused(server, case):
     bystander = insert("conf_space.items", id=1)
     status, message = status_of(server.wire.commit, bystander, *case.mutations)
 
-    if server.engine == "own_database":  # Cloud Spanner words its messages differently.
+    if server.endpoint is None:  # Cloud Spanner words its messages differently.
         assert status == (case.on_cloud or case.status)
     else:
         assert (status, case.fragment in message) == (case.status, True), message

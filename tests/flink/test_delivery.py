@@ -65,7 +65,9 @@ def test_a_checkpoint_waits_for_the_acknowledgement(
 
 
 @pytest.mark.parametrize("path", ["table", "stream"])
-def test_a_quiet_streams_row_arrives_with_no_checkpoint_or_other_row(env, t_env, local_spanner, inbox, path):
+def test_a_quiet_streams_row_arrives_with_no_checkpoint_or_other_row(
+    env, t_env, local_spanner, inbox, path
+):
     local = local_spanner(items(), engine="embedded")
     env.set_parallelism(1)
     write_inbox(sink_for(local), t_env, path)

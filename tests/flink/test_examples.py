@@ -94,7 +94,7 @@ def test_missing_java_or_pyflink_gets_the_command_that_installs_it(command, monk
     with pytest.raises(ConfigurationError, match=r"needs Java 11 or later.* install "):
         command("demo")
     monkeypatch.setattr(flink_runtime, "find_spec", lambda name: None)
-    with pytest.raises(ConfigurationError, match=r"pip install 'spanner-sink\[flink\]'"):
+    with pytest.raises(ConfigurationError, match=r"pip install '\.\[flink\]'"):
         command("demo")
 
 

@@ -18,6 +18,7 @@ pytestmark = [
 ]
 
 CHANGES, FILES, KEYS_PER_FILE = 200_000, 8, 5_000
+JOB = Path(__file__).with_name("cluster_job.py")
 
 
 @pytest.fixture(scope="module")
@@ -29,6 +30,14 @@ def cluster(tmp_path_factory):
         yield cluster
     finally:
         cluster.stop()
+
+
+def assert_finishes(cluster, job):
+    def state():
+        return cluster.rest(f"/jobs/{job}")["state"]
+
+    wait_until(lambda: state() in ("FINISHED", "FAILED", "CANCELED"), timeout=300, interval=0.5)
+    assert state() == "FINISHED", cluster.rest(f"/jobs/{job}/exceptions")
 
 
 class Run:
@@ -49,9 +58,9 @@ class Run:
         columns = "Id BIGINT, Qty BIGINT, PRIMARY KEY (Id) NOT ENFORCED"
         self.id = self.cluster.submit(
             *arguments,
-            *("--python", Path(__file__).with_name("failover_job.py")),
-            *(self.local.database, self.local.endpoint),
+            *("--python", JOB, self.local.database, self.local.endpoint),
             debezium_ddl("changes", columns, self._directory),
+            "500",
         )
 
     def get(self, path=""):
@@ -74,9 +83,7 @@ class Run:
 
     def finish(self):
         self.local.faults.clear()
-        ended = ("FINISHED", "FAILED", "CANCELED")
-        wait_until(lambda: self.get()["state"] in ended, timeout=300, interval=0.5)
-        assert self.get()["state"] == "FINISHED", self.get("/exceptions")
+        assert_finishes(self.cluster, self.id)
         assert self.checkpoints("restored") > 0
         assert self.local.rows("Items") == self._expected
 
@@ -128,3 +135,20 @@ def test_a_rescale_from_a_savepoint(run):
     run.submit("--parallelism", "3", "--fromSavepoint", outcome["location"])
     run.finish()
     assert {each["parallelism"] for each in run.get()["vertices"]} == {3}
+
+
+@pytest.mark.slow
+def test_large_rows_fit_a_default_task_manager(cluster, local_spanner):
+    cluster.fill()
+    ddl = "CREATE TABLE Items (Id INT64, Body STRING(MAX)) PRIMARY KEY (Id)"
+    local = local_spanner(ddl, engine="embedded")
+    local.requests.enabled = False
+    source = """CREATE TABLE changes (Id BIGINT, Body AS REPEAT('0123456789', 2000)) WITH (
+        'connector' = 'datagen', 'rows-per-second' = '1000000',
+        'fields.Id.kind' = 'sequence', 'fields.Id.start' = '1', 'fields.Id.end' = '20000')"""
+    job = cluster.submit(
+        *("-Drestart-strategy.type=none", "-Dexecution.checkpointing.interval=1h"),
+        *("--python", JOB, local.database, local.endpoint, source),
+    )
+    assert_finishes(cluster, job)
+    assert local.query("SELECT COUNT(*), MIN(LENGTH(Body)) FROM Items") == [(20_000, 20_000)]

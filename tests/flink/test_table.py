@@ -177,3 +177,51 @@ def test_only_the_path_of_a_key_file_enters_the_job_graph(env, t_env, tmp_path, 
     assert graph.count(b"key.json") == 2
     assert b"hunter2" not in graph
     assert pickle.loads(pickle.dumps(sink)) == sink
+
+
+@pytest.mark.parametrize("updating", [False, True])
+def test_large_values_count_for_their_size_and_leave_no_trace(env, t_env, local_spanner, updating):
+    text = "REPEAT('é', 25000)"
+    columns = {
+        "STRING(MAX)": (text, "é" * 25_000),
+        "BYTES(MAX)": (f"ENCODE({text}, 'ISO-8859-1')", b"\xe9" * 25_000),
+        "ARRAY<STRING(MAX)>": (f"ARRAY[{text}, NULLIF('', '')]", ["é" * 25_000, None]),
+        "ARRAY<BYTES(MAX)>": (f"ARRAY[ENCODE({text}, 'ISO-8859-1')]", [b"\xe9" * 25_000]),
+        "ARRAY<FLOAT64>": (
+            "CAST(SPLIT(REPEAT('1,', 3000) || '1', ',') AS ARRAY<DOUBLE>)",
+            [1] * 3001,
+        ),
+        "JSON": (f"MAP['a', {text}]", '{"a":"' + "é" * 25_000 + '"}'),
+    }
+    ddl = ", ".join(f"c{n} {kind}" for n, kind in enumerate(columns))
+    local = local_spanner(f"CREATE TABLE T (n INT64, {ddl}) PRIMARY KEY (n)", engine="embedded")
+    env.set_parallelism(1)
+    numbers(t_env, len(columns))
+    select = [
+        f"CASE WHEN n = {n} THEN {sql} END AS c{n}" for n, (sql, _) in enumerate(columns.values())
+    ]
+    source = "(SELECT MAX(n) AS n FROM numbers GROUP BY n + 1)" if updating else "numbers"
+    if updating:
+        t_env.get_config().set("table.exec.sink.upsert-materialize", "NONE")
+    rows = t_env.sql_query(f"SELECT n, {', '.join(select)} FROM {source}")
+
+    sink_for(local, batch_rows=10, batch_interval=600).write_table(rows, "T")
+    env.execute()
+
+    values = [value for _, value in columns.values()]
+    assert local.rows("T") == [
+        (n, *(value if at == n else None for at, value in enumerate(values)))
+        for n in range(len(values))
+    ]
+    assert len(local.requests.messages("Commit")) == len(values)
+
+
+def test_a_sources_computed_columns_are_written(env, t_env, local_spanner):
+    local = local_spanner(items())
+    t_env.execute_sql(
+        "CREATE TABLE source (Id BIGINT, Qty AS Id * 2) WITH ('connector' = 'datagen',"
+        " 'fields.Id.kind' = 'sequence', 'fields.Id.start' = '1', 'fields.Id.end' = '2')"
+    )
+    sink_for(local).write_table(t_env.from_path("source"), "Items")
+    env.execute()
+    assert local.rows("Items") == [(1, 2), (2, 4)]

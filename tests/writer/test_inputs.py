@@ -126,3 +126,16 @@ def test_a_dry_run_checks_and_sends_nothing(embedded):
     with SpannerWriter(local.database, dry_run=True, **connection) as writer:
         writer.write_rows("T", ["Id"], [(1,), (None,)])
     assert (writer.metrics().skipped, len(failures), writes(local)) == (1, 1, [])
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_arrow_text_that_is_not_utf8_is_an_error_at_the_call(embedded, nested):
+    kind = "ARRAY<STRING(MAX)>" if nested else "STRING(MAX)"
+    local = embedded(f"CREATE TABLE T (Id INT64, V {kind}) PRIMARY KEY (Id)")
+    text = pa.array([b"caf\xe9"]).view(pa.string())
+    with connect(local) as writer:
+        writer.write(Mutation.insert("T", {"Id": 1}))
+        values = pa.ListArray.from_arrays([0, 1], text) if nested else text
+        with pytest.raises(ConfigurationError, match="Column 'V' holds text that is not UTF-8"):
+            writer.write_arrow("T", pa.table({"Id": [2], "V": values}))
+    assert local.rows("T") == [(1, None)]

@@ -22,7 +22,8 @@ def require_flink() -> None:
     """Raise, naming the command to run, unless PyFlink and Java are both installed."""
     if find_spec("pyflink") is None:
         raise ConfigurationError(
-            "This command needs PyFlink, on Python 3.11 or 3.12: pip install 'spanner-sink[flink]'"
+            "This command needs PyFlink, on Python 3.11 or 3.12. "
+            "In a clone of spanner-sink: pip install '.[flink]'"
         )
     home = os.environ.get("JAVA_HOME")
     java = str(Path(home, "bin", "java")) if home else "java"

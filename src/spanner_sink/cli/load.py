@@ -11,11 +11,11 @@ from spanner_sink.cli.report import reporting
 from spanner_sink.errors import ConfigurationError
 from spanner_sink.files.settings import DateOrder, EpochUnit, Format, Settings
 from spanner_sink.files.summary import Summary
-from spanner_sink.mutation import Operation
+from spanner_sink.mutation import ROW_OPERATIONS, Operation
 from spanner_sink.options import SpannerWriterOptions
 
 _OPERATIONS = {"upsert": Operation.INSERT_OR_UPDATE} | {
-    each.replace("_", "-"): each for each in Operation if each is not Operation.DELETE_RANGE
+    each.replace("_", "-"): each for each in ROW_OPERATIONS
 }
 
 

@@ -22,7 +22,7 @@ from spanner_sink.encoding.arrays import Vector
 from spanner_sink.encoding.checks import BadValue, Reject, WrongType, each
 from spanner_sink.encoding.documents import json_text
 from spanner_sink.encoding.times import nanosecond_text
-from spanner_sink.schema import Kind
+from spanner_sink.schema import NUMBERS, Kind
 
 
 def _moment_text(moment: Any) -> str:
@@ -50,13 +50,12 @@ class _Route(NamedTuple):
     """For values that cross as text: the columns that may take them, as text could fill more."""
 
 
-_NUMBERS = frozenset({Kind.INT64, Kind.FLOAT32, Kind.FLOAT64, Kind.NUMERIC, Kind.PG_NUMERIC})
 _TIMESTAMP = frozenset({Kind.TIMESTAMP})
 _TEXT = pa.string()
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MISSING = _Route(pa.null(), Kind.STRING, lambda _: None)
 _DOCUMENT = _Route(_TEXT, Kind.JSON, json_text, frozenset({Kind.JSON}))
-_HUGE_INTEGER = _Route(_TEXT, Kind.INT64, _integer_text, _NUMBERS)
+_HUGE_INTEGER = _Route(_TEXT, Kind.INT64, _integer_text, NUMBERS)
 _DATETIME = _Route(pa.timestamp("us"), Kind.TIMESTAMP, None, _TIMESTAMP)
 _ROUTES: list[tuple[Any, _Route]] = [
     (str, _Route(_TEXT, Kind.STRING)),
@@ -65,7 +64,7 @@ _ROUTES: list[tuple[Any, _Route]] = [
     (float, _Route(pa.float64(), Kind.FLOAT64)),
     (np.float16 | np.float32, _Route(pa.float32(), Kind.FLOAT32, float)),
     (bytes | bytearray | memoryview, _Route(pa.binary(), Kind.BYTES)),
-    (Decimal, _Route(_TEXT, Kind.NUMERIC, str, _NUMBERS)),
+    (Decimal, _Route(_TEXT, Kind.NUMERIC, str, NUMBERS)),
     (datetime, _Route(_TEXT, Kind.TIMESTAMP, _moment_text, _TIMESTAMP)),
     (date, _Route(pa.date32(), Kind.DATE)),
     (np.datetime64, _Route(_TEXT, Kind.TIMESTAMP, _datetime64_text, _TIMESTAMP | {Kind.DATE})),

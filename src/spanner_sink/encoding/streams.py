@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from spanner_sink.errors import ConfigurationError
 
-_PANDAS_ROW_LABELS = re.compile(r"__index_level_[0-9]+__")
+is_row_label = re.compile(r"__index_level_[0-9]+__").fullmatch
+"""pandas exports the row labels of a filtered or sorted frame as a column of their own."""
 
 
 def open_stream(data: Any) -> tuple[list[str], Iterator[pa.RecordBatch]]:
@@ -24,8 +25,7 @@ def open_stream(data: Any) -> tuple[list[str], Iterator[pa.RecordBatch]]:
         return open_stream(pa.RecordBatchReader.from_stream(data))
     else:
         raise ConfigurationError(f"write_arrow takes Arrow data, not {type(data).__name__}")
-    # pandas exports the row labels of a filtered or sorted frame as a column of their own.
-    keep = [at for at, name in enumerate(schema.names) if not _PANDAS_ROW_LABELS.fullmatch(name)]
+    keep = [at for at, name in enumerate(schema.names) if not is_row_label(name)]
     return [schema.names[at] for at in keep], (batch.select(keep) for batch in batches)
 
 

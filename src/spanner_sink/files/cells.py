@@ -16,9 +16,8 @@ from spanner_sink.encoding import arrays
 from spanner_sink.files import dates, json_text
 from spanner_sink.files.json_text import JsonError, Number
 from spanner_sink.files.settings import Settings
-from spanner_sink.schema import ColumnType, Kind
+from spanner_sink.schema import NUMBERS, ColumnType, Kind
 
-NUMBERS = frozenset({Kind.INT64, Kind.FLOAT32, Kind.FLOAT64, Kind.NUMERIC, Kind.PG_NUMERIC})
 BINARY = frozenset({Kind.BYTES, Kind.NAMED})
 NULLS = ("", "NA", "N/A", "n/a", "NULL", "null", "None", "\\N")
 BASE64 = r"^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"

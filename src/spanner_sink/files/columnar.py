@@ -7,15 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spanner_sink.encoding.streams import is_row_label
 from spanner_sink.files import cells, columns
 from spanner_sink.files.batch import Batch
 from spanner_sink.files.records import BLOCK_BYTES
 from spanner_sink.files.settings import Format, Settings
 from spanner_sink.files.source import Source
-from spanner_sink.schema import Column, Kind, Table
+from spanner_sink.schema import NUMBERS, Column, Kind, Table
 
 _MAX_ROWS = 1 << 15
-_FROM_TEXT = cells.NUMBERS | {Kind.BOOL, Kind.DATE, Kind.TIMESTAMP, Kind.UUID}
+_FROM_TEXT = NUMBERS | {Kind.BOOL, Kind.DATE, Kind.TIMESTAMP, Kind.UUID}
 
 _Piece = tuple[int, float, pa.RecordBatch]
 """How many rows came before, how far through the file this reaches, and the rows."""
@@ -24,8 +25,7 @@ _Piece = tuple[int, float, pa.RecordBatch]
 def read(source: Source, table: Table, settings: Settings, after: int) -> Iterator[Batch]:
     with source.open(seekable=True) as file:
         reader = _Parquet(file) if source.format is Format.PARQUET else _Arrow(file)
-        # pandas stores the row labels of a filtered or sorted frame as a column of their own.
-        stored = [name for name in reader.names if not name.startswith("__index_level_")]
+        stored = [name for name in reader.names if not is_row_label(name)]
         matched = columns.match(stored, table, settings, source.name)
         columns.require([each.name for each in matched.values()], table, settings, source.name)
         names = {stored[index]: column for index, column in matched.items()}

@@ -14,7 +14,7 @@ from spanner_sink.files import cells
 from spanner_sink.files.dates import from_epoch
 from spanner_sink.files.json_text import JsonError, Number
 from spanner_sink.files.settings import EpochUnit, Settings
-from spanner_sink.schema import Kind
+from spanner_sink.schema import NUMBERS, Kind
 
 _CONNECT, _TIME = "org.apache.kafka.connect.data.", "io.debezium.time."
 _DECIMAL = _CONNECT + "Decimal"
@@ -62,7 +62,7 @@ def decode(value: Any, kind: Kind, schema: dict[str, Any], settings: Settings) -
         variable = value.keys() == {"scale", "value"}
         return _decimal(value["value"], value["scale"]) if variable else value
     if isinstance(value, Number):
-        if kind in cells.NUMBERS:
+        if kind in NUMBERS:
             return value
         if name in _DATES or (kind is Kind.DATE and not schema):
             return (date(1970, 1, 1) + timedelta(int(value))).isoformat()
@@ -73,7 +73,7 @@ def decode(value: Any, kind: Kind, schema: dict[str, Any], settings: Settings) -
     elif isinstance(value, str):
         if name == _DECIMAL:
             return _decimal(value, schema["parameters"]["scale"])
-        unknown = kind in cells.NUMBERS and not (schema or settings.decimal_strings)
+        unknown = kind in NUMBERS and not (schema or settings.decimal_strings)
         if unknown and value != "Infinity" and value and re.match(cells.BASE64, value):
             raise JsonError(
                 "a decimal that may be in base64, of unknown scale; include schemas in the events, "

@@ -2,9 +2,8 @@
 
 import re
 
-from spanner_sink.files.cells import NUMBERS
 from spanner_sink.mutation import FailedMutation
-from spanner_sink.schema import Kind, Table
+from spanner_sink.schema import NUMBERS, Kind, Table
 
 _ANY = [
     (r"(sub|grand )?(totals?|sum):?", "looks like a totals row; remove it from the file"),

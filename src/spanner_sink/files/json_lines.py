@@ -15,7 +15,7 @@ from spanner_sink.files.json_text import JsonError
 from spanner_sink.files.records import Block, Text
 from spanner_sink.files.settings import InputError, Settings
 from spanner_sink.files.source import Source
-from spanner_sink.schema import Column, Kind, Table
+from spanner_sink.schema import NUMBERS, Column, Kind, Table
 
 _NATIVE = {Kind.INT64: pa.int64(), Kind.BOOL: pa.bool_()}
 
@@ -132,7 +132,7 @@ def _read_flat(block: Block, keys: Keys, table: Table, settings: Settings) -> Ba
         if column.type.array or kind is Kind.JSON or not re.fullmatch(r"\w+", key, re.ASCII):
             return None
         types[key] = pa.string() if type(first[key]) is str else _NATIVE.get(kind, pa.string())
-        if kind in cells.NUMBERS and types[key] == pa.string():
+        if kind in NUMBERS and types[key] == pa.string():
             exact.append(key)
     records = block.records
     if not pc.all(pc.match_substring_regex(records, r"^\{[^\n]*\}[ \r\n]*$")).as_py():

@@ -13,7 +13,8 @@ from importlib.util import find_spec
 
 if find_spec("pyflink") is None:
     raise ModuleNotFoundError(
-        "spanner_sink.flink needs PyFlink: pip install 'spanner-sink[flink]'", name="pyflink"
+        "spanner_sink.flink needs PyFlink. In a clone of spanner-sink: pip install '.[flink]'",
+        name="pyflink",
     )
 
 from spanner_sink.flink.launch import SpannerWrite

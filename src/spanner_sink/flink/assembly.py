@@ -19,11 +19,13 @@ from pyflink.util.java_utils import is_local_deployment
 from spanner_sink.flink.columns import Family, carrier
 from spanner_sink.flink.functions import Serialize, Serializer, WriteFunction, unpack_refused
 from spanner_sink.flink.jvm import Java, flink, int_array, is_a
+from spanner_sink.flink.padding import padded
 from spanner_sink.flink.planning import key_selector
 from spanner_sink.flink.target import Target
 
 # A bundle is the batches that Java may prepare while Python is still writing the first.
 _BATCHES_PER_BUNDLE = 8
+_INPUT = "rows_in AS input"
 
 
 def scratch_table_env(j_env: Java, settings: dict[str, str] | None = None) -> Java:
@@ -114,11 +116,12 @@ class Assembly:
             j_rows = j_tenv.toRetractStream(changes, row_info).getTransformation()
             prefix = "f1."
         arguments = [
-            expression.format(f"input.{prefix}c{position}")
+            (expression.format(f"input.{prefix}c{position}"), carrier(field).size)
             for position, field in enumerate(target.fields)
             for expression in carrier(field).expressions
         ]
-        return self._call(j_rows, function, ["f0"] * target.updating + arguments)
+        kind: list[tuple[str, str | None]] = [("f0", None)] * target.updating
+        return self._call(j_rows, function, *padded(_INPUT, kind + arguments))
 
     def serialize(
         self, stream: DataStream, serializer: Serializer, parallelism: int | None
@@ -144,21 +147,23 @@ class Assembly:
     def write_mutations(self, j_packed: Java, function: WriteFunction) -> Java:
         # Operators that use managed memory share one Python process, and so one core.
         self._j_tenv.getConfig().set("python.fn-execution.memory.managed", "false")
-        j_results = step = self._call(j_packed, function, ["f0"])
+        j_results = step = self._call(j_packed, function, ["f0"], _INPUT)
         # In a task of its own, or the serializer would stand idle while a batch is written.
         while not (j_before := step.getInputs().get(0)).equals(j_packed):
             step = j_before
         step.setChainingStrategy(flink().streaming.api.operators.ChainingStrategy.HEAD)
         return j_results
 
-    def _call(self, j_input: Java, function: WriteFunction, arguments: Sequence[str]) -> Java:
+    def _call(
+        self, j_input: Java, function: WriteFunction, arguments: Sequence[str], source: str
+    ) -> Java:
         wrapped = udf(
             function, result_type="BYTES", func_type="pandas", deterministic=False, name="spanner"
         )
         j_tenv = self._j_tenv
         j_tenv.createTemporarySystemFunction("spanner", wrapped._java_user_defined_function())
         j_tenv.createTemporaryView("rows_in", j_tenv.fromDataStream(self._stream(j_input)))
-        call = f"SELECT spanner({', '.join(arguments)}) AS refused FROM rows_in AS input"
+        call = f"SELECT spanner({', '.join(arguments)}) AS refused FROM {source}"
         # As a stream, the result counts as used, so the planner cannot drop the call.
         return j_tenv.toDataStream(j_tenv.sqlQuery(call)).getTransformation()
 

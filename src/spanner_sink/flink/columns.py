@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import StrEnum
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -54,10 +55,19 @@ class Carrier:
     """SQL over the column `{0}`; each gives one Series."""
     assemble: Callable[..., Any]
     """From those Series to one Arrow array."""
+    size: str | None = None
+    """For values of any size: SQL for about how many bytes `{0}`, one of those expressions, is."""
 
 
-def _plain(arrow_type: Any, expression: str = "{0}") -> Carrier:
-    return Carrier([expression], lambda values: pa.array(values, arrow_type, from_pandas=True))
+_TEXT_SIZE = "CHAR_LENGTH({0})"
+_BYTES_SIZE = "CHAR_LENGTH(DECODE({0}, 'ISO-8859-1'))"
+_ARRAY_SIZE = "CARDINALITY({0}) * 8"
+_TEXTS_SIZE = f"{_ARRAY_SIZE} + CHAR_LENGTH(ARRAY_JOIN({{0}}, ''))"
+_BLOBS_SIZE = "CHAR_LENGTH(CAST({0} AS STRING))"
+
+
+def _plain(arrow_type: Any, expression: str = "{0}", size: str | None = None) -> Carrier:
+    return Carrier([expression], partial(pa.array, type=arrow_type, from_pandas=True), size)
 
 
 def _masked(arrow_type: Any, expression: str = "{0}") -> Carrier:
@@ -84,7 +94,7 @@ def _number_array(element: Any, final: Any = None) -> Carrier:
             values = pc.coalesce(values, text.cast(values.type))
         return values.cast(pa.list_(final)) if final else values
 
-    return Carrier(_split("ARRAY_CONTAINS({0}, NULL)", "ARRAY<STRING>"), assemble)
+    return Carrier(_split("ARRAY_CONTAINS({0}, NULL)", "ARRAY<STRING>"), assemble, _ARRAY_SIZE)
 
 
 def _assemble_nanoseconds(near: Any, far: Any) -> Any:
@@ -108,7 +118,7 @@ def _assemble_big_decimals(values: Any) -> Any:
 _OR_ZERO = "CASE WHEN {0} IS NULL THEN 0 ELSE {0} END"
 _FAR = "{0} < TIMESTAMP '1678-01-01 00:00:00' OR {0} > TIMESTAMP '2262-01-01 00:00:00'"
 _TEXT = _plain(pa.string(), "CAST({0} AS STRING)")
-_TEXT_ARRAY = _plain(pa.list_(pa.string()), "CAST({0} AS ARRAY<STRING>)")
+_TEXT_ARRAY = _plain(pa.list_(pa.string()), "CAST({0} AS ARRAY<STRING>)", _TEXTS_SIZE)
 
 # DATE arrives as its number of days and TIMESTAMP_LTZ as a TIMESTAMP in UTC: see java_types.py.
 _SCALARS = {
@@ -120,23 +130,23 @@ _SCALARS = {
     Family.DECIMAL: _TEXT,
     # Flink's own cast of such an object to text gives a placeholder.
     Family.BIG_DECIMAL: Carrier(["CAST({0} AS BYTES)"], _assemble_big_decimals),
-    Family.STRING: _plain(pa.string()),
-    Family.BYTES: _plain(pa.binary()),
+    Family.STRING: _plain(pa.string(), size=_TEXT_SIZE),
+    Family.BYTES: _plain(pa.binary(), size=_BYTES_SIZE),
     Family.DATE: _masked(pa.date32(), _OR_ZERO),
     Family.TIME: _TEXT,
     Family.TIMESTAMP: _plain(pa.timestamp("us")),
     Family.NANO_TIMESTAMP: Carrier(_split(_FAR, "STRING"), _assemble_nanoseconds),
-    Family.DOCUMENT: _plain(pa.string(), "JSON_STRING({0})"),
+    Family.DOCUMENT: _plain(pa.string(), "JSON_STRING({0})", _TEXT_SIZE),
     Family.NULL: Carrier(["{0} IS NULL"], lambda nulls: pa.nulls(len(nulls))),
 }
 _ARRAYS = {
-    Family.BOOLEAN: _plain(pa.list_(pa.bool_())),
-    Family.INT: _plain(pa.list_(pa.int64())),
+    Family.BOOLEAN: _plain(pa.list_(pa.bool_()), size=_ARRAY_SIZE),
+    Family.INT: _plain(pa.list_(pa.int64()), size=_ARRAY_SIZE),
     Family.BIGINT: _number_array(pa.int64()),
     Family.FLOAT: _number_array(pa.float32()),
     Family.DOUBLE: _number_array(pa.float64()),
-    Family.STRING: _plain(pa.list_(pa.string())),
-    Family.BYTES: _plain(pa.list_(pa.binary())),
+    Family.STRING: _plain(pa.list_(pa.string()), size=_TEXTS_SIZE),
+    Family.BYTES: _plain(pa.list_(pa.binary()), size=_BLOBS_SIZE),
     Family.DATE: _number_array(pa.int32(), pa.date32()),
 }
 

@@ -19,14 +19,13 @@ from pyflink.table.udf import ScalarFunction
 from spanner_sink.flink.columns import assemble
 from spanner_sink.flink.metrics import MetricsReporter
 from spanner_sink.flink.packing import pack, unpack
+from spanner_sink.flink.padding import BYTES_PER_ROW, unpadded
 from spanner_sink.flink.target import Target
 from spanner_sink.mutation import FailedMutation, Mutation
 from spanner_sink.writer import SpannerWriter
 
 Serializer = Callable[[Any], Mutation | Iterable[Mutation] | None]
 FailureHandler = Callable[[FailedMutation], object]
-
-_BYTES_PER_ROW = 1024
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ class WriteFunction(ScalarFunction):  # type: ignore[misc]
         writer.flush()
         if self._reporter:
             self._reporter.report(writer.metrics())
-        result = np.full(len(series[0]), None, dtype=object)
+        result = np.full(len(series[-1]), None, dtype=object)
         if self._refused:
             result[0] = cloudpickle.dumps(self._refused)
             self._refused.clear()
@@ -92,7 +91,7 @@ def unpack_refused(row: Any) -> list[FailedMutation]:
 
 
 class WriteColumns(WriteFunction):
-    """Takes the carriers of the target's fields; for a changelog, first whether each row stays."""
+    """Takes whether each row is blank; for a changelog, whether it stays; then the carriers."""
 
     def __init__(self, output: Output, target: Target) -> None:
         super().__init__(output)
@@ -101,8 +100,8 @@ class WriteColumns(WriteFunction):
     def check(self, writer: SpannerWriter) -> None:
         self._target.check(writer.schema)
 
-    def write(self, writer: SpannerWriter, *series: Any) -> None:
-        target = self._target
+    def write(self, writer: SpannerWriter, *padded: Any) -> None:
+        target, series = self._target, unpadded(*padded)
         data = assemble(target.fields, series[1:] if target.updating else series)
         deletes = None
         if target.updating and not series[0].all():
@@ -140,9 +139,8 @@ class Serialize(ProcessFunction):  # type: ignore[misc]
         except Exception as error:
             packed = cloudpickle.dumps(_failure(record, error))
         yield packed
-        # Flink cuts batches by rows. Blanks after a large record make it count for its size.
-        if len(packed) >= _BYTES_PER_ROW:
-            yield from repeat(b"", len(packed) // _BYTES_PER_ROW)
+        if len(packed) >= BYTES_PER_ROW:  # See padding.py.
+            yield from repeat(b"", len(packed) // BYTES_PER_ROW)
 
 
 def _several(result: Any) -> list[Mutation]:

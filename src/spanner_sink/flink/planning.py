@@ -50,7 +50,6 @@ def plan(
     target = replace(target, fields=fields, key=key)
     if schema:
         target.check(schema)
-    target = replace(target, bulky=target.has_bulky_column(schema))
     sink = _Sink(j_query, target.table, columns, j_layouts)
     if not is_streaming(j_tenv):
         if j_conflict_strategy and j_conflict_strategy.getBehavior().name() != "DEDUPLICATE":

@@ -48,10 +48,8 @@ SINK_OPTIONS = {
 
 # The writer's 32 requests of 500 rows, all in flight at once.
 _BATCH_ROWS = 16_000
-# A batch is built in Flink's direct memory, of which a TaskManager has little by default, and
-# Flink cuts it by rows. So rows that are likely to be large come in smaller batches.
+# Wide rows come in smaller batches, as long values do (see padding.py).
 _BATCH_CELLS = 500_000
-_BULKY_BATCH_ROWS = 2_000
 
 
 @dataclass(frozen=True)
@@ -157,7 +155,7 @@ class SpannerSink:
         schema: Schema | None,
         emit_refused: bool,
     ) -> SpannerWrite:
-        row = j_table.getResolvedSchema().toSinkRowDataType().getLogicalType()
+        row = j_table.getResolvedSchema().toSourceRowDataType().getLogicalType()
         to_data_type = flink().table.api.DataTypes.of
         # Nullable, so that a stray NULL is one refused row and not Flink's reason to fail the job.
         columns = [(f.getName(), to_data_type(f.getType()).nullable()) for f in row.getFields()]
@@ -169,8 +167,7 @@ class SpannerSink:
         self, j_env: Java, j_rows: Java, target: Target, emit_refused: bool = False
     ) -> tuple[Java, DataStream | None]:
         """The sink for a planned query's rows, and its refused records if they are asked for."""
-        rows = _BULKY_BATCH_ROWS if target.bulky else _BATCH_ROWS
-        assembly = self._assembly(j_env, min(rows, _BATCH_CELLS // len(target.fields)))
+        assembly = self._assembly(j_env, min(_BATCH_ROWS, _BATCH_CELLS // len(target.fields)))
         j_shuffled = assembly.shuffle(j_rows, target, self.parallelism)
         function = WriteColumns(self._output(emit_refused), target)
         j_results = assembly.write_columns(j_shuffled, target, function)

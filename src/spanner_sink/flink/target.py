@@ -3,24 +3,23 @@
 The check runs on the client before the job starts, and again on every worker as it opens.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from spanner_sink.errors import ConfigurationError, SchemaError
 from spanner_sink.flink.columns import Family, Field
 from spanner_sink.mutation import Operation
-from spanner_sink.schema import ColumnType, Kind, Schema, Table
+from spanner_sink.schema import NUMBERS, ColumnType, Kind, Schema, Table
+from spanner_sink.writer.bulk import row_operation
 
-_OPERATIONS = [each for each in Operation if each is not Operation.DELETE_RANGE]
-_NUMBERS = {Kind.INT64, Kind.FLOAT32, Kind.FLOAT64, Kind.NUMERIC, Kind.PG_NUMERIC}
-_FITS = {
+_FITS: dict[Family, Set[Kind]] = {
     Family.BOOLEAN: {Kind.BOOL},
-    Family.INT: _NUMBERS | {Kind.NAMED},
-    Family.BIGINT: _NUMBERS | {Kind.NAMED},
-    Family.FLOAT: _NUMBERS,
-    Family.DOUBLE: _NUMBERS,
-    Family.DECIMAL: _NUMBERS,
-    Family.BIG_DECIMAL: _NUMBERS,
+    Family.INT: NUMBERS | {Kind.NAMED},
+    Family.BIGINT: NUMBERS | {Kind.NAMED},
+    Family.FLOAT: NUMBERS,
+    Family.DOUBLE: NUMBERS,
+    Family.DECIMAL: NUMBERS,
+    Family.BIG_DECIMAL: NUMBERS,
     Family.STRING: set(Kind) - {Kind.BYTES, Kind.NAMED},
     Family.BYTES: {Kind.BYTES, Kind.NAMED},
     Family.DATE: {Kind.DATE},
@@ -48,15 +47,11 @@ class Target:
     """Whether the input is a changelog."""
     splits_updates: str | None = None
     """The part of the plan that can turn an update into a delete and an insert, if one can."""
-    bulky: bool = False
-    """Whether it has a column whose values tend to be large."""
     ignore_deletes: bool = False
     allow_column_reset: bool = False
 
     def __post_init__(self) -> None:
-        if self.operation not in _OPERATIONS:
-            raise ConfigurationError(f"operation must be one of {', '.join(_OPERATIONS)}")
-        object.__setattr__(self, "operation", Operation(self.operation))
+        object.__setattr__(self, "operation", row_operation(self.operation))
 
     def find_key(self, names: Sequence[str], schema: Schema | None) -> tuple[str, ...]:
         """The key as `names` spell it: the one given, or else Spanner's if it is among them."""
@@ -73,15 +68,6 @@ class Target:
         if not all(name.lower() in spelled for name in key):
             return ()
         return tuple(spelled[name.lower()] for name in key)
-
-    def has_bulky_column(self, schema: Schema | None) -> bool:
-        if schema is None:
-            return any(f.array or f.family in (Family.BYTES, Family.DOCUMENT) for f in self.fields)
-        types = (schema.table(self.table).column(field.name).type for field in self.fields)
-        return any(
-            each.array or (each.kind in (Kind.BYTES, Kind.JSON, Kind.NAMED) and not each.length)
-            for each in types
-        )
 
     def check(self, schema: Schema) -> None:
         table = schema.table(self.table)

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from difflib import get_close_matches
 from typing import Any
 
 from spanner_sink.dead_letters import DeadLetters
 from spanner_sink.errors import ConfigurationError
 from spanner_sink.flink.sink import SINK_OPTIONS, SpannerSink
 from spanner_sink.flink.target import Target
-from spanner_sink.options import OPTIONS, SpannerWriterOptions
+from spanner_sink.options import OPTIONS, SpannerWriterOptions, unknown_key
 
 _REQUIRED = ("project", "instance", "database", "table")
 _WRITER_KEYS = {option.key for option in OPTIONS.values()}
@@ -107,8 +106,7 @@ def _canonical(options: Mapping[str, str]) -> dict[str, str]:
             continue
         canonical = JAVA_ALIASES.get(key, key)
         if canonical not in KEYS:
-            nearest = get_close_matches(key[:200], KEYS | JAVA_IGNORED, n=1, cutoff=0)[0]
-            raise ConfigurationError(f"Unknown option {key!r:.80}; the nearest is {nearest!r}")
+            raise unknown_key(key, KEYS | JAVA_IGNORED)
         if canonical != key and canonical in options:
             raise ConfigurationError(f"{key!r} and {canonical!r} are one option: give only one")
         given[canonical] = value

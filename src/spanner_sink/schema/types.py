@@ -24,6 +24,9 @@ class Kind(StrEnum):
     """A type that the catalog does not give or this release does not know."""
 
 
+NUMBERS = frozenset({Kind.INT64, Kind.FLOAT32, Kind.FLOAT64, Kind.NUMERIC, Kind.PG_NUMERIC})
+
+
 @dataclass(frozen=True)
 class ColumnType:
     kind: Kind
