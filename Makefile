@@ -6,7 +6,7 @@ BIN := .venv/bin
 # PyFlink listens on every interface, so whatever starts it gets a network of its own.
 PYTEST := scripts/loopback $(BIN)/pytest
 
-.PHONY: setup java demo test test-newest test-slow test-failover soak lint bench bench-loader
+.PHONY: setup java demo test test-newest test-slow test-failover soak lint bench bench-loader bench-quiet
 
 setup: .venv/installed
 
@@ -59,3 +59,6 @@ bench: java setup
 
 bench-loader: setup
 	scripts/loopback $(BIN)/python -m benchmarks.loader_scale
+
+bench-quiet: java setup
+	scripts/loopback $(BIN)/python -m benchmarks.quiet_stream

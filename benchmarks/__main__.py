@@ -89,7 +89,8 @@ def main(
 
 
 def _run(trials: list[Trial], here: bool) -> tuple[list[Record], list[Trial]]:
-    records, failures = [], []
+    records: dict[object, Record] = {}
+    failures = []
     start = time.monotonic()
 
     def say(text: str) -> None:
@@ -99,12 +100,15 @@ def _run(trials: list[Trial], here: bool) -> tuple[list[Record], list[Trial]]:
         for trial in trials:
             try:
                 for fields in (run_here if here else run_apart)(trial, server):
-                    records.append(Record(**fields))
-                    say(report.progress(records[-1]))
+                    record = Record(**fields)
+                    say(report.progress(record))
+                    if earlier := records.get(record.key):
+                        record = replace(record, samples=earlier.samples + record.samples)
+                    records[record.key] = record
             except TrialError as error:
                 failures.append(trial)
                 say(f"{trial.contender.name} failed on {trial.workload}: {error}")
-    return records, failures
+    return list(records.values()), failures
 
 
 def _publish(saved: Results, results: Path, page: Path) -> None:

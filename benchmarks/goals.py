@@ -41,6 +41,8 @@ def against_peers(java: str) -> list[Goal]:
         Goal("Flink SQL", "flink-sql", java, "rate", 0, size=FLINK_SIZE),
         Goal("Flink DataStream", "flink-datastream", java, "rate", 0, size=FLINK_SIZE),
         Goal("One row, `write` and `flush`", "write", "google/transaction", "rate", 0, 1, 2, 1),
+        Goal("One row: two empty gRPC calls", "bare-grpc", "google/transaction", "rate", 0, size=1),
+        Goal("One row: two empty gRPC calls", "bare-grpc", "adbc/batch-write", "rate", 20, size=1),
     ]
 
 

@@ -83,5 +83,5 @@ parquet_files = _files("parquet", pyarrow.parquet.write_table)
 
 
 def row_count(tables: Tables, _: Path) -> Any:
-    """For a Flink job, which makes its own rows."""
+    """For a contender that makes its own rows."""
     return sum(map(len, tables.values()))

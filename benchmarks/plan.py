@@ -9,7 +9,7 @@ from benchmarks.trial import Contender, Trial
 from benchmarks.workloads import WORKLOADS
 
 LATENCIES = (0, 20)
-REPEATS = 3
+REPEATS = ROUNDS = 3
 SMALL_SIZES = (1, 100)
 FULL_SIZE = WORKLOADS["sequential"].rows
 FLINK_SIZE = 600_000
@@ -17,7 +17,7 @@ FLINK_SIZE = 600_000
 INTERFACES = {
     "write_arrow": ["write_arrow*", "adbc/*", "google/*"],
     "write_rows": ["write_rows", "google/*"],
-    "write": ["write", "write_arrow/serial", "google/*"],
+    "write": ["write", "write_arrow/serial", "google/*", "bare-grpc"],
     "load": ["load-*", "adbc-*"],
     "flink": ["flink-*", "java/*"],
 }
@@ -55,6 +55,7 @@ GOOGLE = [
     _google("google/threads", settings={"rows_per_commit": 2_000, "threads": 4}, share=0.08),
 ]
 TRANSACTION = _google("google/transaction", settings={"method": "transaction"})
+BARE = Contender("bare-grpc", "bare.calls", "row_count")
 
 
 def _trial(contender: Contender, workload: str, size: int, *latencies: int) -> Trial:
@@ -77,14 +78,14 @@ def _library() -> Iterator[Trial]:
                 peers = ADBC + GOOGLE if headline else [ADBC[0], ADBC[-1], GOOGLE[0], GOOGLE[-1]]
             for contender in [WRITE_ARROW, *by_row, *peers]:
                 yield _trial(contender, name, workload.rows)
+            yield _trial(TUNED, name, workload.rows, 20)
     for name in ("sequential", "zipf", "interleaved", "foreign-key"):
         yield _trial(SERIAL, name, WORKLOADS[name].rows, 20)
-    yield _trial(TUNED, "sequential", FULL_SIZE, 20)
-    small = [WRITE_ARROW, WRITE_ROWS, WRITE, *ADBC[:2], GOOGLE[0], TRANSACTION]
-    for size, contender in product(SMALL_SIZES, small):
-        yield _trial(contender, "sequential", size, 20)
-        # These take a millisecond, much of it waking the server, so they need more runs.
-        yield replace(_trial(contender, "sequential", size, 0), repeats=9)
+    small = [WRITE_ARROW, WRITE_ROWS, WRITE, TRANSACTION, GOOGLE[0], *ADBC[:2], BARE]
+    # These take a millisecond, much of it waking the server, and one process differs from the
+    # next. So the contenders take turns, and their samples are pooled.
+    for _, size, contender in product(range(ROUNDS), SMALL_SIZES, small):
+        yield _trial(contender, "sequential", size)
 
 
 def _loaders() -> Iterator[Trial]:

@@ -32,7 +32,7 @@ def markdown(results: Results) -> str:
         _NO_JAVA if stand_in else "",
         _table(
             "Every workload against the fastest peer, rows/s at 20 ms",
-            "Workload|`write_arrow`|Fastest peer|Theirs|Ratio|No slower"
+            "Workload|`write_arrow`|Fastest peer|Theirs|Ratio|No slower|With 2,000 rows a request"
             "|`write_rows` against Google's best|`write` against Google's best",
             _workload_rows(results),
         ),
@@ -136,6 +136,7 @@ def _workload_rows(results: Results) -> Iterator[Row]:
                 _describe(workload, size),
                 *(f"{ours:,.0f}", name, f"{theirs:,.0f}", f"**{_times(ours / theirs)}**"),
                 _verdict(ours / theirs, goal),
+                _times(_ratio(results, replace(goal, ours="write_arrow/large-batches"))),
                 *(_times(_ratio(results, each)) for each in by_row),
             ]
 

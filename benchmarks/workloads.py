@@ -175,6 +175,19 @@ def vectors(rows: int) -> Tables:
     return {"Vectors": pa.table({"Id": np.arange(rows), "Embedding": embedding})}
 
 
+def accounts(rows: int) -> Tables:
+    rng, ids = _rng(), _rng().permutation(rows)
+    days = pa.array(rng.integers(0, 20_000, rows, np.int32)).cast(pa.date32())
+    email = _join(_letters(rng, rows, 4, 12), ".", ids, "@example.com")
+    name = _join("Zoë ", _letters(rng, rows, 4, 16))
+    return {"Accounts": pa.table({"Id": ids, "Email": email, "Name": name, "Born": days})}
+
+
+def links(rows: int) -> Tables:
+    rng = _rng()
+    return {"Links": pa.table({"Id": rng.integers(0, 10**6, rows), "Other": rng.permutation(rows)})}
+
+
 WORKLOADS = {
     "sequential": Workload("8 columns, sequential keys", sequential, 1_000_000),
     "random": Workload("8 columns, random keys", random_keys, 250_000),
@@ -201,6 +214,15 @@ WORKLOADS = {
         {"Events": ") PRIMARY KEY (Device, PlacedAt, Id)"},
     ),
     "vectors": Workload("Vectors of 384 floats", vectors, 20_000),
+    "unique": Workload(
+        "4 columns under a unique index",
+        accounts,
+        250_000,
+        {"Accounts": ") PRIMARY KEY (Id); CREATE UNIQUE INDEX ByEmail ON Accounts (Email)"},
+    ),
+    "narrow": Workload(
+        "2 columns, both in the key", links, 500_000, {"Links": ") PRIMARY KEY (Id, Other)"}
+    ),
     "refused": Workload("1 row in 1,000 refused by the server", poisoned, 100_000, poisoned=True),
     "existing": Workload("Inserts that all exist", sequential, 100_000, exists=True),
 }
