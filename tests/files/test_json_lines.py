@@ -126,3 +126,8 @@ def test_arrow_reads_a_block_as_python_does_or_declines_it(records):
 def test_arrow_takes_an_ordinary_block():
     flat, _ = both_ways(json_lines({"I": 1, "N": 1.5, "S": None}, {"I": 2, "N": None, "S": "a"}))
     assert flat.values["N"].to_pylist() == ["1.5", None]
+
+
+def test_typed_numbers_are_not_ambiguous_and_may_count_to_a_date(db):
+    db.load({"items.jsonl": '{"Id": 5.000, "Day": 1704067200000}\n'}, "--epoch-unit", "ms")
+    assert [(key, str(day)) for key, day in db.rows("Items", "Id,Day")] == [(5, "2024-01-01")]

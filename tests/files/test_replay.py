@@ -1,14 +1,16 @@
 """Replay writes what can now be written, and never loses the rest."""
 
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from importlib.metadata import distribution
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
+from google.cloud.spanner_v1 import JsonObject
 
-from spanner_sink import DeadLetters, FailedMutation, Mutation
+from spanner_sink import DeadLetters, FailedMutation, Mutation, SpannerWriter
 from spanner_sink.testing import LocalSpanner
 from tests.files.support import KEEP, Database, letters, run
 
@@ -141,3 +143,15 @@ def test_nycflights13_as_shipped():
         assert local.query("SELECT COUNT(*), SUM(distance), COUNT(dep_time) FROM flights") == [
             (336_776, 350_217_607, 336_776 - 8255)
         ]
+
+
+def test_a_midnight_and_a_json_null_mean_the_same_when_replayed(embedded):
+    local, midnight = embedded.local, pa.array([datetime(2024, 2, 29)], pa.timestamp("ns"))
+    local.update_ddl("ALTER TABLE Items ADD CONSTRAINT Later CHECK (Id < 0)")
+    where = {"emulator_endpoint": local.endpoint, "on_failure": DeadLetters("letters")}
+    with SpannerWriter(local.database, **where) as writer:
+        writer.write_arrow("Items", pa.table({"Id": [1], "Day": midnight}))
+        writer.write(Mutation.insert("Items", {"Id": 2, "Doc": JsonObject(None)}))
+    local.update_ddl("ALTER TABLE Items DROP CONSTRAINT Later")
+    assert embedded.replay().counts == (2, 2, 0, 0)
+    assert embedded.rows("Items", "Day,Doc") == [(date(2024, 2, 29), None), (None, "null")]

@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
@@ -149,3 +150,10 @@ def test_cloud_storage(db, bucket, name):
 
 def test_a_missing_object_is_named(db, bucket):
     assert "gs://b/a b/none.csv: no such object" in db.load(bucket("none.csv"), code=1).err
+
+
+def test_a_pandas_index_that_parquet_holds_only_as_a_note_is_a_column(db):
+    frame = pd.DataFrame({"Name": ["a", "b", "c"]}, pd.RangeIndex(30, 0, -10, name="Id"))
+    frame.to_parquet("items.parquet", row_group_size=2)
+    db.load("items.parquet")
+    assert db.rows("Items", "Id,Name") == [(10, "c"), (20, "b"), (30, "a")]

@@ -70,7 +70,7 @@ def load(
     date_order: Annotated[DateOrder | None, typer.Option(
         case_sensitive=False, help="How to read a date such as 03/04/2024.")] = None,
     epoch_unit: Annotated[EpochUnit | None, typer.Option(
-        help="Read numbers in TIMESTAMP columns as counts of this unit since 1970.")] = None,
+        help="Read numbers given for times and dates as counts of this unit since 1970.")] = None,
     decimal_mark: Annotated[str | None, _value(
         "CHAR", "A point (the default) or a comma.")] = None,
     thousands_mark: Annotated[str | None, _value(

@@ -18,9 +18,6 @@ from spanner_sink.encoding.arrays import Vector
 Reject: TypeAlias = Callable[[Vector, str], None]
 """Takes row indices and a reason, which must not quote the value."""
 
-FEW = 16
-"""Up to so many values, calling an Arrow kernel costs more than the work that it saves."""
-
 
 class Invalid(str):
     """A reason for which Spanner would answer INVALID_ARGUMENT, not FAILED_PRECONDITION."""
@@ -43,7 +40,7 @@ def within(reject: Reject, rows: Vector) -> Reject:
 
 def matches(text: pa.Array, pattern: str, *, anywhere: bool = False) -> Vector:
     search = re.search if anywhere else re.fullmatch
-    if len(text) <= FEW:  # Arrow compiles the pattern at every call; Python remembers it.
+    if len(text) <= 16:  # Arrow compiles the pattern at every call; Python remembers it.
         found = [search(pattern, one) if one is not None else None for one in text.to_pylist()]
         return np.array([match is not None for match in found], bool)
     return arrays.true(pc.match_substring_regex(text, pattern if anywhere else f"^(?:{pattern})$"))

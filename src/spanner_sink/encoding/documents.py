@@ -9,8 +9,8 @@ import pyarrow as pa
 from spanner_sink.encoding.checks import BadValue, Reject, each, matches, respell
 from spanner_sink.encoding.numbers import gives_back
 
-# More digits than a double is ever printed with, or an exponent near the end of its range.
-_LONG_NUMBER = r"[1-9](?:\.?[0-9]){17}|[0-9][eE][+-]?[3-9][0-9][0-9]+\s*(?:[,\]}]|$)"
+# More digits than a double is sure to keep, or an exponent near the end of its range.
+_LONG_NUMBER = r"[0-9.]{17}|[0-9]{16}[eE]|[0-9][eE][+-]?[3-9][0-9][0-9]+\s*(?:[,\]}]|$)"
 _dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
@@ -21,7 +21,9 @@ def json_text(value: Any) -> str:
     try:
         return _dumps(value)
     except (TypeError, ValueError, RecursionError):
-        raise BadValue("a document that JSON cannot hold (NaN, a cycle or an odd type)") from None
+        raise BadValue(
+            "a document that JSON cannot hold (NaN, a cycle, or a type such as a decimal or date)"
+        ) from None
 
 
 def to_json(values: pa.Array, reject: Reject, *, jsonb: bool) -> pa.Array:
@@ -42,7 +44,7 @@ def _keeps_numbers(text: str) -> str:
         if number.lstrip("-").isdigit():
             kept = len(number) <= 20 and -(2**63) <= int(number) < 2**64
         else:
-            kept = gives_back(float(number), number)
+            kept = repr(float(number)) == number or gives_back(float(number), number)
         if not kept:
             raise BadValue("a number that JSON would round; give it as a string")
 

@@ -7,7 +7,7 @@ column is divided by the class of its values, and each class has one lossless wa
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from functools import lru_cache
 from itertools import repeat
@@ -29,6 +29,12 @@ def _moment_text(moment: Any) -> str:
     """pandas counts `nanosecond` past the microsecond; Google's client, past the second."""
     nanos = getattr(moment, "nanosecond", 0)
     return nanosecond_text(moment, moment.microsecond * 1000 + nanos % 1000)
+
+
+def _day(moment: Any) -> Any:
+    if moment.tzinfo or moment.time() != time() or getattr(moment, "nanosecond", 0):
+        raise BadValue("has a time of day or a zone, which a DATE would drop")
+    return moment.date()
 
 
 def _datetime64_text(moment: np.datetime64) -> str | None:
@@ -57,6 +63,7 @@ _MISSING = _Route(pa.null(), Kind.STRING, lambda _: None)
 _DOCUMENT = _Route(_TEXT, Kind.JSON, json_text, frozenset({Kind.JSON}))
 _HUGE_INTEGER = _Route(_TEXT, Kind.INT64, _integer_text, NUMBERS)
 _DATETIME = _Route(pa.timestamp("us"), Kind.TIMESTAMP, None, _TIMESTAMP)
+_MIDNIGHT = _Route(pa.date32(), Kind.DATE, _day)
 _ROUTES: list[tuple[Any, _Route]] = [
     (str, _Route(_TEXT, Kind.STRING)),
     (bool | np.bool_, _Route(pa.bool_(), Kind.BOOL)),
@@ -116,6 +123,8 @@ def to_arrow(cls: type, values: Sequence[Any], kind: Kind, reject: Reject) -> pa
     route = _route(cls)
     if kind is Kind.JSON and route is not _MISSING and not issubclass(cls, str):
         route = _DOCUMENT
+    elif kind is Kind.DATE and route is not _MISSING and issubclass(cls, datetime):
+        route = _MIDNIGHT
     try:
         return _cross(route, values, kind, reject)
     except (OverflowError, pa.ArrowInvalid):

@@ -89,7 +89,8 @@ class ObjectRows(Rows):
 
 def _as_given(value: Any) -> Any:
     if isinstance(value, JsonText):
-        return json.loads(value)
+        # A lone string or null would mean something else if it were written again as it is.
+        return json.loads(value) if value.startswith(("{", "[")) else str(value)
     return list(map(_as_given, value)) if type(value) is list else value
 
 

@@ -22,17 +22,30 @@ def open_stream(data: Any) -> tuple[list[str], Iterator[pa.RecordBatch]]:
     elif isinstance(data, pa.RecordBatchReader):
         schema, batches = data.schema, data
     elif hasattr(data, "__arrow_c_stream__"):
-        return open_stream(pa.RecordBatchReader.from_stream(data))
+        return open_stream(_imported(data))
     else:
         raise ConfigurationError(f"write_arrow takes Arrow data, not {type(data).__name__}")
     keep = [at for at, name in enumerate(schema.names) if not is_row_label(name)]
     return [schema.names[at] for at in keep], (batch.select(keep) for batch in batches)
 
 
+def _imported(data: Any) -> pa.RecordBatchReader:
+    kind = type(data)
+    if kind.__module__.startswith("polars") and "Object" in map(str, getattr(data, "dtypes", ())):
+        # Polars exports the objects' addresses, which would pass for bytes.
+        raise ConfigurationError("A Polars column of type Object cannot be written: cast it")
+    try:
+        return pa.RecordBatchReader.from_stream(data)
+    except pa.ArrowInvalid:
+        raise ConfigurationError(
+            f"This {kind.__name__} is not a table whose column types pyarrow knows"
+        ) from None
+
+
 def next_slice(batch: pa.RecordBatch, rows: int, size: int) -> tuple[list[pa.Array], int]:
     """The columns of as many leading rows as fit both limits, at least one, and their bytes."""
     while True:
-        columns = [_plain(column) for column in batch.slice(0, rows).columns]
+        columns = [plain(column) for column in batch.slice(0, rows).columns]
         rows, actual = len(columns[0]), sum(column.nbytes for column in columns)
         if actual <= size or rows <= 1:
             break
@@ -52,15 +65,15 @@ def _holds_text(kind: pa.DataType) -> bool:
     return kind == pa.string() or any(map(_holds_text, parts))
 
 
-def _plain(array: pa.Array) -> pa.Array:
+def plain(array: pa.Array) -> pa.Array:
     if isinstance(array, pa.ExtensionArray):
-        return _plain(array.storage)
+        return plain(array.storage)
     if pa.types.is_dictionary(array.type):
-        return _plain(array.dictionary).take(array.indices)
+        return plain(array.dictionary).take(array.indices)
     kind = _plain_type(array.type)
     if kind == array.type:
         # Numbers may be a view of a numpy array that the caller is about to fill again.
-        borrowed = pa.types.is_primitive(getattr(kind, "value_type", kind))
+        borrowed = pa.types.is_primitive(kind) or pa.types.is_nested(kind)
         return pa.concat_arrays([array]) if borrowed else array
     try:
         return pa.concat_arrays([array]).cast(kind)
@@ -80,6 +93,8 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
         return pa.binary()
     if types.is_float16(kind):
         return pa.float32()
+    if types.is_union(kind):
+        raise ConfigurationError("A column of a union type cannot be written: cast it")
     if types.is_struct(kind):
         return pa.struct([part.with_type(_plain_type(part.type)) for part in kind])
     if types.is_map(kind):

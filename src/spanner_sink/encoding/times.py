@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from spanner_sink.encoding import arrays
 from spanner_sink.encoding.arrays import Vector
-from spanner_sink.encoding.checks import FEW, BadValue, Invalid, Reject, WrongType, bisect, each
+from spanner_sink.encoding.checks import BadValue, Invalid, Reject, WrongType, bisect, each
 from spanner_sink.mutation import COMMIT_TIMESTAMP
 
 _FIRST_DAY, _LAST_DAY = -719_162, 2_932_896
@@ -83,18 +83,13 @@ def to_timestamp(values: pa.Array, reject: Reject) -> pa.Array:
     ticks = arrays.raw(values, np.int64)
     if kind.unit != "ns":  # Nanoseconds in 64 bits span only the years 1677 to 2262.
         ticks = _in_range(values, ticks, _DAY * _PER_SECOND[kind.unit], reject)
-    # These years all print at one width, so the column is a matrix to copy into the template.
-    digits = _printed(ticks, kind.unit).reshape(len(ticks), -1)
+    # Arrow prints these years at one width, so the column is a matrix to copy into the template.
+    printed = arrays.as_text(arrays.from_numpy(ticks).view(pa.timestamp(kind.unit)))
+    digits = arrays.content(printed).reshape(len(ticks), -1)
     matrix = _TEMPLATE[None].repeat(len(ticks), 0)
     matrix[:, : digits.shape[1]] = digits
     matrix[:, 10] = ord("T")
     return arrays.from_matrix(matrix, arrays.nulls(values)).view(pa.string())
-
-
-def _printed(ticks: Vector, unit: str) -> Vector:
-    if len(ticks) <= FEW:
-        return np.frombuffer("".join(map(str, ticks.view(f"M8[{unit}]"))).encode(), np.uint8)
-    return arrays.content(arrays.as_text(arrays.from_numpy(ticks).view(pa.timestamp(unit))))
 
 
 def _parse_all(text: pa.Array, reject: Reject) -> pa.Array:

@@ -66,6 +66,9 @@ def from_json(values: list[Any], type: ColumnType, settings: Settings) -> tuple[
         texts = [v if v is None or isinstance(v, str) else json_text.serialise(v) for v in values]
     text = pa.array(texts, pa.string())
     cells = convert(text, type, settings, csv=False)
+    if kind in NUMBERS:  # JSON has one way to write a number, so none is ambiguous.
+        for row in [row for row in cells.faults if isinstance(values[row], Number)]:
+            del cells.faults[row]
     if kind is Kind.BYTES:  # Both 1234 and true would pass for base64.
         odd = (row for row, value in enumerate(values) if isinstance(value, Number | bool))
         cells.faults.update(dict.fromkeys(odd, "not base64"))

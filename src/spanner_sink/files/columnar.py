@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spanner_sink.encoding.streams import is_row_label
+from spanner_sink.encoding.streams import is_row_label, plain
 from spanner_sink.files import cells, columns
 from spanner_sink.files.batch import Batch
 from spanner_sink.files.records import BLOCK_BYTES
@@ -41,8 +41,8 @@ def read(source: Source, table: Table, settings: Settings, after: int) -> Iterat
 def _add(batch: Batch, column: Column, values: pa.Array, settings: Settings) -> None:
     stored = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
     parsed = column.type.kind in _FROM_TEXT or column.type.array or settings.trim
-    if parsed and stored in (pa.string(), pa.large_string()):
-        text = values.cast(pa.string())
+    if parsed and stored in (pa.string(), pa.large_string(), pa.string_view()):
+        text = plain(values)
         batch.add(column.name, text, cells.convert(text, column.type, settings, csv=False))
     else:
         batch.values[column.name] = values
@@ -60,10 +60,12 @@ class _Parquet:
         options = {"buffer_size": 1 << 18, "pre_buffer": False}
         self._file = parquet.ParquetFile(file, coerce_int96_timestamp_unit="us", **options)
         self._fine = parquet.ParquetFile(file, metadata=self._file.metadata, **options)
-        self.names: list[str] = self._file.schema_arrow.names
+        self._indexes = _range_indexes(self._file.schema_arrow, self._file.metadata.num_rows)
+        self.names: list[str] = [*self._file.schema_arrow.names, *self._indexes]
 
     def pieces(self, names: list[str], after: int) -> Iterator[_Piece]:
         metadata, start = self._file.metadata, 0
+        names = [name for name in names if name not in self._indexes]
         int96 = [
             c.path for c in self._file.schema if c.physical_type == "INT96" and c.path in names
         ]
@@ -77,8 +79,23 @@ class _Parquet:
             for rows in self._file.iter_batches(size, [index], names, use_threads=False):
                 if int96:
                     rows = _with_nanoseconds(rows, next(fine))
+                for name, labels in self._indexes.items():
+                    some = labels[start : start + len(rows)]
+                    rows = rows.append_column(name, np.arange(some.start, some.stop, some.step))
                 yield start, (start + len(rows)) / metadata.num_rows, rows
                 start += len(rows)
+
+
+def _range_indexes(schema: pa.Schema, rows: int) -> dict[str, range]:
+    """pandas stores a named index as a column, unless it is evenly spaced: then as a note."""
+    notes = (schema.pandas_metadata or {}).get("index_columns", ())
+    ranges = {
+        each["name"]: range(each["start"], each["stop"], each["step"])
+        for each in notes
+        if isinstance(each, dict) and isinstance(each["name"], str)
+    }
+    # A note that another program has carried over to other rows is out of date.
+    return {n: each for n, each in ranges.items() if len(each) == rows and n not in schema.names}
 
 
 def _with_nanoseconds(coarse: pa.RecordBatch, fine: pa.RecordBatch) -> pa.RecordBatch:

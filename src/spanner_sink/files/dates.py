@@ -67,8 +67,9 @@ def from_epoch(text: str, unit: EpochUnit) -> str:
 
 
 def _rewrite(text: str, settings: Settings, timestamp: bool) -> str:
-    if timestamp and settings.epoch_unit and _EPOCH.fullmatch(text):
-        return from_epoch(text, settings.epoch_unit)
+    if settings.epoch_unit and _EPOCH.fullmatch(text):
+        moment = from_epoch(text, settings.epoch_unit)
+        return moment if timestamp else moment.removesuffix("T00:00:00.000000000Z")
     for pattern in (_YEAR_FIRST, _YEAR_LAST, _DAY_THEN_NAME, _NAME_THEN_DAY):
         if parts := pattern.fullmatch(text):
             break

@@ -48,9 +48,9 @@ _DATE = [
     ),
     (r"\d\d?[-/. ]\w{1,9}[-/. ]\d\d([ T,].*)?", "a two-digit year; write all four"),
     (r"\d{5}(\.\d+)?", "looks like a spreadsheet's serial number; format the cells as dates"),
+    (r"-?\d{9,21}(\.\d+)?|0", "a count since 1970 has no unit; pass --epoch-unit s, ms, us or ns"),
 ]
 _TIMESTAMP = [
-    (r"-?\d{9,21}(\.\d+)?|0", "a count since 1970 has no unit; pass --epoch-unit s, ms, us or ns"),
     (r".*:\d\d(\.\d+)? [a-z/_]{3,}", "a zone's name is ambiguous; write its offset, as in +01:00"),
 ]
 _HINTS = dict.fromkeys(NUMBERS, _ANY + _NUMBER) | {

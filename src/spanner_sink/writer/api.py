@@ -3,12 +3,12 @@
 import logging
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
-from spanner_sink.encoding import streams
+from spanner_sink.encoding import frames, streams
 from spanner_sink.encoding.gather import row_values
 from spanner_sink.errors import ConfigurationError, WriterStateError
 from spanner_sink.metrics import WriterMetrics
@@ -22,6 +22,7 @@ from spanner_sink.writer.engine import Engine
 from spanner_sink.writer.reporter import Handler
 
 _log = logging.getLogger("spanner_sink")
+_ONE_FOR_EACH = "deletes and positions need one value for each row"
 
 
 class SpannerWriter:
@@ -58,6 +59,8 @@ class SpannerWriter:
     ) -> None:
         if on_failure is not None and not callable(on_failure):
             raise ConfigurationError("on_failure must be callable, such as DeadLetters(directory)")
+        if not isinstance(options, SpannerWriterOptions | None):
+            raise ConfigurationError("options must be a SpannerWriterOptions")
         self.options = options or SpannerWriterOptions()
         self._connection = Connection(
             database, endpoint, emulator_endpoint, service_account_key_file, credentials
@@ -158,24 +161,32 @@ class SpannerWriter:
                 in its turn, which is how a changelog is written.
             source, positions: a name, and a number for each row, that come back with a refused row.
         """
-        names, batches = streams.open_stream(data)
         engine = self._ready()
+        pieces: Iterable[Any]
+        write: Callable[..., None]
+        if frames.is_pandas(data):
+            data = frames.from_pandas(data)
+        if isinstance(data, frames.Objects):
+            names, pieces, write = data.names, [data.rows], engine.write_objects
+        else:
+            (names, pieces), write = streams.open_stream(data), engine.write_batch
+        total = getattr(data, "num_rows", getattr(data, "height", None))  # Polars says height.
         resolve = partial(resolve_part, engine.pipeline, table, names)
         form, wanted, _ = resolve(operation)
         deletion = None if deletes is None else resolve(Operation.DELETE)
         deletes = per_row(deletes, "b", "deletes must be booleans, with no nulls")
         positions = per_row(positions, "iu", "positions must be integers, with no nulls")
-        start, total = 0, getattr(data, "num_rows", None)
-        for batch in batches:
-            span = slice(start, start := start + len(batch))
-            for given in (len(each) for each in (deletes, positions) if each is not None):
-                if given < start or total not in (None, given):
-                    raise ConfigurationError("deletes and positions need one value for each row")
+        lengths, start = [len(each) for each in (deletes, positions) if each is not None], 0
+        for piece in pieces:
+            span = slice(start, start := start + len(piece))
+            if any(given < start or total not in (None, given) for given in lengths):
+                raise ConfigurationError(_ONE_FOR_EACH)
             parts: list[Part] = [(form, wanted, None)]
             if deletion and deletes is not None:
                 parts = [(form, wanted, ~deletes[span]), (*deletion[:2], deletes[span])]
-            numbers = None if positions is None else positions[span]
-            engine.write_batch(batch, parts, source, numbers)
+            write(piece, parts, source, None if positions is None else positions[span])
+        if any(given != start for given in lengths):
+            raise ConfigurationError(_ONE_FOR_EACH)
 
     def refuse(self, failure: FailedMutation) -> None:
         """Count a record that failed before it reached the writer, and give it to the handler."""

@@ -148,6 +148,21 @@ class Engine:
                 else:
                     self._start_linger()
 
+    def write_objects(
+        self,
+        rows: Sequence[tuple[Any, ...]],
+        parts: Sequence[Part],
+        source: str | None,
+        positions: Vector | None,
+    ) -> None:
+        """As `write_batch`, for rows of Python values."""
+        for at, row in enumerate(rows):
+            self.check()
+            for form, wanted, only in parts:
+                if only is None or only[at]:
+                    mutation = Mutation(*form[:3], tuple([row[column] for column in wanted]))
+                    self.write(mutation, source, None if positions is None else int(positions[at]))
+
     def _new_gather(self, key: tuple[Any, ...], form: Form) -> Gather:
         gather = self._intake.gathers[key] = Gather(self.pipeline.shape(form))
         return gather

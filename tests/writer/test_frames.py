@@ -1,0 +1,95 @@
+"""A pandas frame arrives as it is, whatever Arrow would have made of it."""
+
+from datetime import date, datetime
+from decimal import Decimal
+from uuid import UUID
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from spanner_sink import ConfigurationError
+from tests.helpers import KV, connect
+
+ID = UUID(int=1)
+FINE = pd.Timestamp("2024-01-02 10:20:30.123456789")
+
+
+def text(value):
+    return value.rfc3339() if hasattr(value, "rfc3339") else value
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "stored"),
+    [
+        ("JSON", [{"a": 1}, {"b": 2.5}, np.nan], ['{"a":1}', '{"b":2.5}', None]),
+        ("STRING(MAX)", [ID, "x"], [str(ID), "x"]),
+        ("NUMERIC", [10**25, None], [10**25, None]),
+        ("NUMERIC", [Decimal("1.5"), Decimal(2)], [Decimal("1.5"), 2]),
+        (
+            "DATE",
+            [date(2024, 1, 1), pd.Timestamp("2024-01-02")],
+            [date(2024, 1, d) for d in (1, 2)],
+        ),
+        (
+            "TIMESTAMP",
+            [date(2024, 1, 1), datetime(2024, 1, 2, 10, 30), FINE],
+            ["2024-01-01T00:00:00.000000Z", "2024-01-02T10:30:00.000000Z", f"{FINE.isoformat()}Z"],
+        ),
+    ],
+)
+def test_object_columns(embedded, kind, given, stored):
+    local = embedded(f"CREATE TABLE T (Id INT64, V {kind}) PRIMARY KEY (Id)")
+    with connect(local) as writer:
+        writer.write_arrow("T", pd.DataFrame({"V": given}, dtype=object).rename_axis("Id"))
+    assert [(key, text(value)) for key, value in local.rows("T")] == list(enumerate(stored))
+
+
+@pytest.mark.parametrize("count", [2, 3, 16, 17])
+def test_nat_leaves_its_neighbours_alone(embedded, count):
+    local = embedded("CREATE TABLE T (Id INT64, V TIMESTAMP) PRIMARY KEY (Id)")
+    with connect(local) as writer:
+        frame = pd.DataFrame({"Id": range(count), "V": [pd.NaT] + [FINE] * (count - 1)})
+        writer.write_arrow("T", frame)
+    expected = [None] + [f"{FINE.isoformat()}Z"] * (count - 1)
+    assert [text(value) for _, value in local.rows("T")] == expected
+
+
+def test_a_stray_value_is_its_own_rows_fault_in_a_changelog(embedded):
+    local, failures = embedded(KV), []
+    frame = pd.DataFrame({"Id": [1, 2, 3, 1], "V": [10, "ten", 30, None]})
+    with connect(local, failures.append) as writer:
+        writer.write_arrow("T", frame, deletes=[False] * 3 + [True], positions=[5, 6, 7, 8])
+    assert local.rows("T") == [(3, 30)]
+    assert [(each.position, each.values["V"]) for each in failures] == [(6, "ten")]
+
+
+def test_a_struct_is_copied(embedded):
+    local = embedded("CREATE TABLE T (Id INT64, V JSON) PRIMARY KEY (Id)")
+    numbers = np.array([1])
+    with connect(local, linger=3600) as writer:
+        struct = pa.StructArray.from_arrays([pa.array(numbers)], ["q"])
+        writer.write_arrow("T", pa.table({"Id": [1], "V": struct}))
+        numbers[:] = 9
+    assert local.rows("T") == [(1, '{"q":1}')]
+
+
+def polars_objects():
+    polars = pytest.importorskip("polars")
+    return polars.DataFrame({"Id": [1], "V": polars.Series([b"abc"], dtype=polars.Object)})
+
+
+@pytest.mark.parametrize(
+    ("make", "arguments", "message"),
+    [
+        (lambda: pd.DataFrame({"Id": [1, 2]}), {"deletes": [False] * 3}, "one value for each row"),
+        (lambda: pa.chunked_array([[1]]), {}, "ChunkedArray"),
+        (polars_objects, {}, "type Object"),
+    ],
+)
+def test_what_cannot_be_written_is_named(embedded, make, arguments, message):
+    local = embedded(KV)
+    with connect(local) as writer, pytest.raises(ConfigurationError, match=message):
+        writer.write_arrow("T", make(), **arguments)
+    assert local.rows("T") == []
