@@ -1,14 +1,14 @@
 """DataStreams, through a serializer or as typed Rows."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, time
 from decimal import Decimal
 
 import pytest
 from pyflink.common import Instant, Row, RowKind, Types
 from pyflink.datastream import RuntimeExecutionMode
-from pyflink.table import ChangelogMode
+from pyflink.table import ChangelogMode, StreamTableEnvironment
 
-from spanner_sink import ConfigurationError, DeadLetters, Mutation
+from spanner_sink import ConfigurationError, DeadLetters, Mutation, SchemaError
 from tests.flink.jobs import items, sink_for
 
 pytestmark = pytest.mark.flink
@@ -48,8 +48,17 @@ def test_a_serializer_gives_one_several_or_none_and_its_error_is_the_records(
     assert failures[6].column == "Qty"
 
 
-@pytest.mark.parametrize("mode", [RuntimeExecutionMode.STREAMING, RuntimeExecutionMode.BATCH])
-def test_order_is_kept_by_key_and_within_an_unkeyed_subtask(env, local_spanner, mode):
+@pytest.mark.parametrize(
+    ("mode", "chained"),
+    [
+        (RuntimeExecutionMode.STREAMING, True),
+        (RuntimeExecutionMode.BATCH, True),
+        (RuntimeExecutionMode.BATCH, False),
+    ],
+)
+def test_order_is_kept_by_key_and_within_an_unkeyed_subtask(env, local_spanner, mode, chained):
+    if not chained:
+        env.disable_operator_chaining()
     local = local_spanner(items("Keyed", "Unkeyed"))
     env.set_runtime_mode(mode)
     events = env.from_collection([(n % 31, n) for n in range(1000)])
@@ -140,9 +149,40 @@ def test_misuse_is_named(env, local_spanner):
         sink.write_stream(untyped, table="Items")
     with pytest.raises(ConfigurationError, match="BIG_DEC values inside field 'Qty'"):
         sink.write_stream(untyped.map(lambda row: row, nested), table="Items")
+    typed = env.from_collection([Row(1)], Types.ROW_NAMED(["Qty"], [Types.LONG()]))
+    with pytest.raises(ConfigurationError, match="the nearest is 'ignore_deletes'"):
+        sink.write_stream(typed, table="Items", ignore_delete=True)
+    with pytest.raises(ConfigurationError, match="must be a ChangelogMode"):
+        sink.write_stream(typed, table="Items", changelog_mode="upsert")
+    with pytest.raises(SchemaError, match="requires Id"):
+        sink.write_stream(typed, table="Items", operation="delete")
     with pytest.raises(ConfigurationError, match="takes a Table, not a DataStream"):
         sink.write_table(untyped, "Items")
     with pytest.raises(ConfigurationError, match="emit_refused=True"):
         _ = sink.write_stream(untyped, lambda _: None).refused
     with pytest.raises(ConfigurationError, match="batch_rows must be a whole number from 1"):
         sink_for(local_spanner(items()), batch_rows=0)
+
+
+def test_batch_mode_takes_tables_and_upserts_and_refuses_what_it_would_reorder(env, local_spanner):
+    local = local_spanner(
+        items("Queried", "Upserts") + "CREATE TABLE Times (Id INT64, V STRING(20)) PRIMARY KEY (Id)"
+    )
+    env.set_runtime_mode(RuntimeExecutionMode.BATCH)
+    env.set_parallelism(1)
+    sink = sink_for(local)
+    changes = env.from_collection([Row(n % 3, n) for n in range(300)], ITEM)
+    with pytest.raises(ConfigurationError, match="would reorder this changelog"):
+        sink.write_stream(changes, table="Upserts", changelog_mode=ChangelogMode.all())
+
+    sink.write_stream(changes, table="Upserts", changelog_mode=ChangelogMode.upsert())
+    rows = StreamTableEnvironment.create(env).sql_query("SELECT 1 AS Id, 2 AS Qty")
+    sink.write_table(rows, "Queried")
+    clock = Types.ROW_NAMED(["Id", "V"], [Types.LONG(), Types.SQL_TIME()])
+    times = env.from_collection([1]).map(lambda key: Row(key, time(1, 2, 3, 456_000)), clock)
+    sink.write_stream(times, table="Times")
+    env.execute()
+
+    assert local.rows("Upserts") == [(0, 297), (1, 298), (2, 299)]
+    assert local.rows("Queried") == [(1, 2)]
+    assert local.rows("Times") == [(1, "01:02:03.456")]

@@ -130,9 +130,36 @@ def test_instants_json_and_uuid_in_a_changelog(env, t_env, local_spanner):
         ("1 AS Id, ARRAY[1] AS Quantity", SchemaError, "is INT64, and Flink's is ARRAY<INT>"),
         ("1 AS Id, 2 AS ID", SchemaError, "Two input columns"),
         ("1 AS Id, INTERVAL '1' DAY AS Quantity", ConfigurationError, "cannot store"),
+        ("1 AS Id, MAP[1, 2] AS Quantity", ConfigurationError, "'Quantity' has keys of INT"),
+        ("1 AS Id, ROW(DATE '2024-01-01') AS Quantity", ConfigurationError, "holds DATE"),
     ],
 )
 def test_a_column_mismatch_fails_before_the_job(t_env, local_spanner, select, error, message):
     local = local_spanner("CREATE TABLE T (Id INT64 NOT NULL, Quantity INT64) PRIMARY KEY (Id)")
     with pytest.raises(error, match=message):
         sink_for(local).write_table(t_env.sql_query(f"SELECT {select}"), "T")
+
+
+def test_a_year_that_spanner_lacks_is_refused_and_not_wrapped(env, t_env, local_spanner):
+    local = local_spanner(
+        "CREATE TABLE T (Id INT64, V TIMESTAMP, Vs ARRAY<TIMESTAMP>) PRIMARY KEY (Id)"
+    )
+    # The years 10237 and -167, and one whose microseconds overflow to about the present.
+    days = [(0,), (3_000_000,), (-800_000,), (213_503_982,)]
+    t_env.create_temporary_view(
+        "days", env.from_collection(days, Types.ROW_NAMED(["n"], [Types.INT()]))
+    )
+    moment = "CAST(TIMESTAMPADD(DAY, n, TIMESTAMP '2024-01-01 00:00:00') AS TIMESTAMP({}))".format
+    columns = [*(f"{moment(digits)} AS V" for digits in (3, 6, 9)), f"ARRAY[{moment(3)}] AS Vs"]
+    refused = None
+    for at, column in enumerate(columns):
+        rows = t_env.sql_query(f"SELECT n + {at} AS Id, {column} FROM days")
+        stream = sink_for(local).write_table(rows, "T", emit_refused=True).refused
+        refused = refused.union(stream) if refused else stream
+
+    with refused.execute_and_collect() as failures:
+        values = [str(each.values.get("V")) for each in failures]
+
+    assert [row[0] for row in local.rows("T")] == [0, 1, 2, 3]
+    assert len(values) == 12
+    assert sum(value.startswith("year 10237, 09-21") for value in values) == 3

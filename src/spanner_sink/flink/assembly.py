@@ -147,9 +147,12 @@ class Assembly:
     def write_mutations(self, j_packed: Java, function: WriteFunction) -> Java:
         # Operators that use managed memory share one Python process, and so one core.
         self._j_tenv.getConfig().set("python.fn-execution.memory.managed", "false")
-        j_results = step = self._call(j_packed, function, ["f0"], _INPUT)
+        # Said outright, since batch mode deals records out over an edge that it cannot chain.
+        forward = flink().streaming.runtime.partitioner.ForwardPartitioner()
+        j_input = flink().streaming.api.transformations.PartitionTransformation(j_packed, forward)
+        j_results = step = self._call(j_input, function, ["f0"], _INPUT)
         # In a task of its own, or the serializer would stand idle while a batch is written.
-        while not (j_before := step.getInputs().get(0)).equals(j_packed):
+        while not (j_before := step.getInputs().get(0)).equals(j_input):
             step = j_before
         step.setChainingStrategy(flink().streaming.api.operators.ChainingStrategy.HEAD)
         return j_results
@@ -171,9 +174,12 @@ class Assembly:
         """End in a sink, with every operator since `j_input` at its parallelism."""
         discard = flink().streaming.api.functions.sink.v2.DiscardingSink()
         j_sink = self._stream(j_results).sinkTo(discard).name(name).getTransformation()
-        step = j_sink
+        step, fixed = j_sink, None
+        if not self._j_env.isChainingEnabled():
+            # Or batch mode may give each operator its own, and deal a key's rows out among them.
+            fixed = max(j_input.getParallelism(), 0) or max(self._j_env.getParallelism(), 1)
         while not step.equals(j_input):
-            _set_parallelism(step, None, j_input)
+            _set_parallelism(step, fixed, j_input)
             if step.getName().startswith("PythonCalc"):
                 step.setName(name)
             step = step.getInputs().get(0)

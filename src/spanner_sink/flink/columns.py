@@ -59,6 +59,7 @@ class Carrier:
     """For values of any size: SQL for about how many bytes `{0}`, one of those expressions, is."""
 
 
+_AS_TEXTS = "CAST({0} AS ARRAY<STRING>)"
 _TEXT_SIZE = "CHAR_LENGTH({0})"
 _BYTES_SIZE = "CHAR_LENGTH(DECODE({0}, 'ISO-8859-1'))"
 _ARRAY_SIZE = "CARDINALITY({0}) * 8"
@@ -77,10 +78,10 @@ def _masked(arrow_type: Any, expression: str = "{0}") -> Carrier:
     return Carrier([expression, "{0} IS NULL"], assemble)
 
 
-def _split(condition: str, text_type: str) -> list[str]:
+def _split(condition: str, as_text: str) -> list[str]:
     return [
         f"CASE WHEN NOT ({condition}) THEN {{0}} END",
-        f"CASE WHEN {condition} THEN CAST({{0}} AS {text_type}) END",
+        f"CASE WHEN {condition} THEN {as_text} END",
     ]
 
 
@@ -94,13 +95,29 @@ def _number_array(element: Any, final: Any = None) -> Carrier:
             values = pc.coalesce(values, text.cast(values.type))
         return values.cast(pa.list_(final)) if final else values
 
-    return Carrier(_split("ARRAY_CONTAINS({0}, NULL)", "ARRAY<STRING>"), assemble, _ARRAY_SIZE)
+    return Carrier(_split("ARRAY_CONTAINS({0}, NULL)", _AS_TEXTS), assemble, _ARRAY_SIZE)
 
 
-def _assemble_nanoseconds(near: Any, far: Any) -> Any:
-    values = pa.array(near, pa.timestamp("ns"))
-    text = pa.array(far, pa.string(), from_pandas=True)
-    return pc.coalesce(text, values.cast(pa.string())) if text.null_count < len(text) else values
+def _outside(low: str, high: str, first_year: int = 1, last_year: int = 9999) -> str:
+    start, end = f"{first_year:04}-01-01 00:00:00", f"{last_year}-12-31 23:59:59.999999999"
+    return f"{low} < TIMESTAMP '{start}' OR {high} > TIMESTAMP '{end}'"
+
+
+def _timestamp(unit: str, *years: int) -> Carrier:
+    """Those outside the years, which pandas might not hold in this unit, travel as text."""
+
+    def assemble(near: Any, far: Any) -> Any:
+        values = pa.array(near, pa.timestamp(unit))
+        text = pa.array(far, pa.string(), from_pandas=True)
+        return (
+            pc.coalesce(text, values.cast(pa.string())) if text.null_count < len(text) else values
+        )
+
+    # Flink prints only the last four digits of a year, which the writer would take.
+    text = "CAST({0} AS STRING)"
+    whole = f"'year ' || CAST(YEAR({{0}}) AS STRING) || ', ' || SUBSTRING({text} FROM 6)"
+    as_text = f"CASE WHEN {_outside('{0}', '{0}')} THEN {whole} ELSE {text} END"
+    return Carrier(_split(_outside("{0}", "{0}", *years), as_text), assemble)
 
 
 def _big_decimal(raw: bytes | None) -> str | None:
@@ -116,9 +133,14 @@ def _assemble_big_decimals(values: Any) -> Any:
 
 
 _OR_ZERO = "CASE WHEN {0} IS NULL THEN 0 ELSE {0} END"
-_FAR = "{0} < TIMESTAMP '1678-01-01 00:00:00' OR {0} > TIMESTAMP '2262-01-01 00:00:00'"
 _TEXT = _plain(pa.string(), "CAST({0} AS STRING)")
-_TEXT_ARRAY = _plain(pa.list_(pa.string()), "CAST({0} AS ARRAY<STRING>)", _TEXTS_SIZE)
+_TEXT_ARRAY = _plain(pa.list_(pa.string()), _AS_TEXTS, _TEXTS_SIZE)
+_TIMESTAMP_ARRAY = _plain(
+    pa.list_(pa.string()),
+    f"CASE WHEN {_outside('ARRAY_MIN({0})', 'ARRAY_MAX({0})')} "
+    f"THEN ARRAY_APPEND({_AS_TEXTS}, 'a year is outside 1 to 9999') ELSE {_AS_TEXTS} END",
+    _TEXTS_SIZE,
+)
 
 # DATE arrives as its number of days and TIMESTAMP_LTZ as a TIMESTAMP in UTC: see java_types.py.
 _SCALARS = {
@@ -134,8 +156,8 @@ _SCALARS = {
     Family.BYTES: _plain(pa.binary(), size=_BYTES_SIZE),
     Family.DATE: _masked(pa.date32(), _OR_ZERO),
     Family.TIME: _TEXT,
-    Family.TIMESTAMP: _plain(pa.timestamp("us")),
-    Family.NANO_TIMESTAMP: Carrier(_split(_FAR, "STRING"), _assemble_nanoseconds),
+    Family.TIMESTAMP: _timestamp("us"),
+    Family.NANO_TIMESTAMP: _timestamp("ns", 1678, 2261),
     Family.DOCUMENT: _plain(pa.string(), "JSON_STRING({0})", _TEXT_SIZE),
     Family.NULL: Carrier(["{0} IS NULL"], lambda nulls: pa.nulls(len(nulls))),
 }
@@ -148,6 +170,8 @@ _ARRAYS = {
     Family.STRING: _plain(pa.list_(pa.string()), size=_TEXTS_SIZE),
     Family.BYTES: _plain(pa.list_(pa.binary()), size=_BLOBS_SIZE),
     Family.DATE: _number_array(pa.int32(), pa.date32()),
+    Family.TIMESTAMP: _TIMESTAMP_ARRAY,
+    Family.NANO_TIMESTAMP: _TIMESTAMP_ARRAY,
 }
 
 

@@ -59,6 +59,8 @@ def _describe_scalar(name: str, data_type: Java) -> tuple[Family, Java]:
                 Family.NANO_TIMESTAMP if precision > 6 else family,
                 types.TIMESTAMP(3 if precision <= 3 else 6 if precision <= 6 else 9),
             )
+        case Family.DOCUMENT:
+            _check_document(name, logical)
         case Family.DATE | Family.NULL:
             return family, types.INT()
         case Family.STRING:
@@ -66,3 +68,19 @@ def _describe_scalar(name: str, data_type: Java) -> tuple[Family, Java]:
         case Family.BYTES:
             return family, types.BYTES()
     return family, data_type.nullable()
+
+
+def _check_document(name: str, logical: Java) -> None:
+    """Flink finds what its JSON_STRING cannot take only when it generates the code."""
+    root, parts = logical.getTypeRoot().name(), list(logical.getChildren())
+    if _FAMILIES.get(root) in (None, Family.DATE, Family.TIME):
+        problem = f"holds {logical.asSummaryString()}"
+    elif root in ("MAP", "MULTISET") and "CHAR" not in parts[0].getTypeRoot().name():
+        problem = f"has keys of {parts[0].asSummaryString()}"
+    else:
+        for part in parts:
+            _check_document(name, part)
+        return
+    raise ConfigurationError(
+        f"Column {name!r} {problem}, which Flink cannot turn into JSON: cast that to STRING"
+    )

@@ -7,11 +7,9 @@ retractions could overtake one another. No setting of the user's is changed to g
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from pyflink.util.java_utils import get_field_value
-
 from spanner_sink.errors import ConfigurationError
 from spanner_sink.flink.java_types import describe
-from spanner_sink.flink.jvm import Java, call_planner, flink
+from spanner_sink.flink.jvm import Java, call_planner, flink, is_a
 from spanner_sink.flink.target import Target
 from spanner_sink.mutation import Operation
 from spanner_sink.schema import Schema
@@ -113,7 +111,8 @@ class _Sink:
 
 
 def is_streaming(j_tenv: Java) -> bool:
-    return bool(get_field_value(j_tenv, "isStreamingMode"))
+    # Not the environment's own flag, which is set even when it took batch mode from its parent.
+    return is_a(j_tenv.getPlanner(), "StreamPlanner")
 
 
 def has_conflict_strategies() -> bool:

@@ -16,6 +16,8 @@ def rows_as_table(
     target: Target,
     schema: Schema | None,
 ) -> Java:
+    if not isinstance(mode, ChangelogMode | None):
+        raise ConfigurationError("changelog_mode must be a ChangelogMode, such as its upsert()")
     if isinstance(stream, KeyedStream):
         stream = stream._origin_stream  # The sink shuffles by primary key itself.
     j_stream = stream._j_data_stream
@@ -43,25 +45,45 @@ def rows_as_table(
     builder = flink().table.api.Schema.newBuilder()
     exact = is_a(j_stream.getType(), "RowTypeInfo")
     for name, j_type in zip(names, derived.getColumnDataTypes(), strict=True):
-        j_type = _keep_decimal_exact(name, j_type) if exact else j_type
+        j_type = _keep_exact(name, j_type) if exact else j_type
         builder.column(name, j_type.notNull() if name in key else j_type)
     if key:
         builder.primaryKey(list(key))
     return j_tenv.fromChangelogStream(j_rows, builder.build(), j_mode)
 
 
-def _keep_decimal_exact(name: str, j_type: Java) -> Java:
-    """Flink reads a BigDecimal as DECIMAL(38, 18), which rounds, and is NULL past 20 digits."""
-    if is_a(j_type.getLogicalType(), "DecimalType"):
+def check_order(stream: DataStream, j_rows: Java) -> None:
+    """Batch mode sorts the input of an operator that keeps state, and loses each key's order."""
+    j_stream = stream._j_data_stream
+    settings = j_stream.getExecutionEnvironment().getConfiguration()
+    if settings.get(flink().configuration.ExecutionOptions.RUNTIME_MODE).name() == "STREAMING":
+        return
+    theirs = {step.getId() for step in j_stream.getTransformation().getTransitivePredecessors()}
+    for step in j_rows.getTransitivePredecessors():
+        ours = step.getId() not in theirs and is_a(step, "OneInputTransformation")
+        if ours and step.getStateKeySelector():
+            raise ConfigurationError(
+                "Outside streaming mode Flink would reorder this changelog. Run the job in "
+                "streaming mode, or give write_stream a serializer"
+            )
+
+
+def _keep_exact(name: str, j_type: Java) -> Java:
+    """Flink reads a BigDecimal as DECIMAL(38, 18), which rounds, and a Time to the second."""
+    types, logical = flink().table.api.DataTypes, j_type.getLogicalType()
+    if is_a(logical, "DecimalType"):
         serializer = flink().api.common.typeutils.base.BigDecSerializer.INSTANCE
-        return flink().table.api.DataTypes.RAW(j_type.getConversionClass(), serializer)
-    if _holds_decimal(j_type.getLogicalType()):
-        raise ConfigurationError(
-            f"Flink would round the BIG_DEC values inside field {name!r}: "
-            "give them as text, or use a serializer"
-        )
+        return types.RAW(j_type.getConversionClass(), serializer)
+    if is_a(logical, "TimeType"):
+        return types.TIME(3).bridgedTo(j_type.getConversionClass())
+    for kind, spelled in (("DecimalType", "BIG_DEC"), ("TimeType", "SQL_TIME")):
+        if _holds(logical, kind):
+            raise ConfigurationError(
+                f"Flink would round the {spelled} values inside field {name!r}: "
+                "give them as text, or use a serializer"
+            )
     return j_type
 
 
-def _holds_decimal(logical: Java) -> bool:
-    return is_a(logical, "DecimalType") or any(map(_holds_decimal, logical.getChildren()))
+def _holds(logical: Java, kind: str) -> bool:
+    return is_a(logical, kind) or any(_holds(part, kind) for part in logical.getChildren())

@@ -23,10 +23,10 @@ from spanner_sink.flink.functions import (
 from spanner_sink.flink.jvm import Java, flink
 from spanner_sink.flink.launch import SpannerWrite, attach
 from spanner_sink.flink.planning import plan, translate
-from spanner_sink.flink.rows import rows_as_table
+from spanner_sink.flink.rows import check_order, rows_as_table
 from spanner_sink.flink.target import Target
 from spanner_sink.mutation import Operation
-from spanner_sink.options import Option, SpannerWriterOptions
+from spanner_sink.options import Option, SpannerWriterOptions, unknown_key
 from spanner_sink.schema import Schema
 from spanner_sink.writer import SpannerWriter
 
@@ -50,6 +50,7 @@ SINK_OPTIONS = {
 _BATCH_ROWS = 16_000
 # Wide rows come in smaller batches, as long values do (see padding.py).
 _BATCH_CELLS = 500_000
+_TABLE_OPTIONS = {"primary_key", "operation", "ignore_deletes", "allow_column_reset"}
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,8 @@ class SpannerSink:
         )
         j_tenv = table._t_env._j_tenv
         j_env = j_tenv.getPlanner().getExecEnv()
-        return self._write(j_env, j_tenv, table._j_table, target, self._read_schema(), emit_refused)
+        target, j_rows = _plan_table(j_tenv, table._j_table, target, self._read_schema())
+        return attach(j_env, *self._build(j_env, j_rows, target, emit_refused))
 
     def write_stream(
         self,
@@ -126,6 +128,8 @@ class SpannerSink:
         if not isinstance(stream, DataStream):
             kind = type(stream).__name__
             raise ConfigurationError(f"write_stream takes a DataStream, not a {kind}")
+        for name in table_options.keys() - _TABLE_OPTIONS:
+            raise unknown_key(name, _TABLE_OPTIONS)
         j_env = stream._j_data_stream.getExecutionEnvironment()
         if serializer is None and table is not None:
             key = _names(table_options.pop("primary_key", None))
@@ -133,7 +137,9 @@ class SpannerSink:
             schema = self._read_schema()
             j_tenv = scratch_table_env(j_env)
             j_table = rows_as_table(j_tenv, stream, changelog_mode, target, schema)
-            return self._write(j_env, j_tenv, j_table, target, schema, emit_refused)
+            target, j_rows = _plan_table(j_tenv, j_table, target, schema)
+            check_order(stream, j_rows)
+            return attach(j_env, *self._build(j_env, j_rows, target, emit_refused))
         if not callable(serializer) or table or changelog_mode or table_options:
             raise ConfigurationError(
                 "write_stream takes either a serializer, or table= and that table's options"
@@ -145,23 +151,6 @@ class SpannerSink:
         j_results = assembly.write_mutations(j_packed, WriteMutations(self._output(emit_refused)))
         j_sink = assembly.finish(j_packed, j_results, "Spanner")
         return attach(j_env, j_sink, assembly.refused(j_results) if emit_refused else None)
-
-    def _write(
-        self,
-        j_env: Java,
-        j_tenv: Java,
-        j_table: Java,
-        target: Target,
-        schema: Schema | None,
-        emit_refused: bool,
-    ) -> SpannerWrite:
-        row = j_table.getResolvedSchema().toSourceRowDataType().getLogicalType()
-        to_data_type = flink().table.api.DataTypes.of
-        # Nullable, so that a stray NULL is one refused row and not Flink's reason to fail the job.
-        columns = [(f.getName(), to_data_type(f.getType()).nullable()) for f in row.getFields()]
-        target, j_operation = plan(j_tenv, j_table.getQueryOperation(), columns, target, schema)
-        [j_rows], _ = translate(j_tenv, [j_operation])
-        return attach(j_env, *self._build(j_env, j_rows, target, emit_refused))
 
     def _build(
         self, j_env: Java, j_rows: Java, target: Target, emit_refused: bool = False
@@ -210,6 +199,19 @@ class SpannerSink:
                 "If only the workers can reach Spanner, turn off preflight ('sink.preflight')."
             )
             raise
+
+
+def _plan_table(
+    j_tenv: Java, j_table: Java, target: Target, schema: Schema | None
+) -> tuple[Target, Java]:
+    """The target, completed and checked, and the transformation that gives the table's rows."""
+    row = j_table.getResolvedSchema().toSourceRowDataType().getLogicalType()
+    to_data_type = flink().table.api.DataTypes.of
+    # Nullable, so that a stray NULL is one refused row and not Flink's reason to fail the job.
+    columns = [(f.getName(), to_data_type(f.getType()).nullable()) for f in row.getFields()]
+    target, j_operation = plan(j_tenv, j_table.getQueryOperation(), columns, target, schema)
+    [j_rows], _ = translate(j_tenv, [j_operation])
+    return target, j_rows
 
 
 def _names(key: str | Sequence[str] | None) -> tuple[str, ...]:

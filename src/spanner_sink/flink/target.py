@@ -51,6 +51,8 @@ class Target:
     allow_column_reset: bool = False
 
     def __post_init__(self) -> None:
+        if not isinstance(self.table, str):
+            raise ConfigurationError("The Spanner table's name must be text")
         object.__setattr__(self, "operation", row_operation(self.operation))
 
     def find_key(self, names: Sequence[str], schema: Schema | None) -> tuple[str, ...]:
@@ -83,15 +85,21 @@ class Target:
             raise SchemaError(f"Two input columns name one column of table {table.name}")
         for column, field in given.items():
             if not column.generated and not _fits(field, column.type):
-                remedy = "use JSON_STRING" if column.type.kind is Kind.JSON else "cast it"
+                remedy = "cast it"
+                if column.type.kind is Kind.JSON:
+                    array = column.type.array
+                    remedy = "give an ARRAY<STRING> of JSON texts" if array else "use JSON_STRING"
                 raise SchemaError(
                     f"Column {column.name} of table {table.name} is {column.type}, "
                     f"and Flink's is {field}: {remedy}"
                 )
-        if self.operation not in (Operation.UPDATE, Operation.DELETE):
-            missing = [each.name for each in table.columns if each.required and each not in given]
-            if missing:
-                raise SchemaError(f"Table {table.name} requires {', '.join(missing)}")
+        needed = [each for each in table.columns if each.required]
+        if self.operation is Operation.DELETE:
+            needed = list(map(table.column, table.key))
+        elif self.operation is Operation.UPDATE:
+            needed = [each for each in needed if each.name in table.key]
+        if missing := [each.name for each in needed if each not in given]:
+            raise SchemaError(f"Table {table.name} requires {', '.join(missing)}")
 
     def _check_changelog(self, table: Table) -> None:
         # With another key, Flink would route and retract rows that Spanner takes for different.
