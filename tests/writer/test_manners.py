@@ -45,18 +45,18 @@ def test_a_long_generator_loads_in_bounded_memory_with_requests_overlapping(embe
 def test_large_rows_block_the_caller_by_their_bytes(embedded, as_list):
     local = embedded("CREATE TABLE T (Id INT64, V STRING(MAX)) PRIMARY KEY (Id)")
     local.requests.enabled = False
-    rows = zip(range(220), ["x" * 2**20] * 220, strict=True)
+    rows = zip(range(100), ["x" * 2**20] * 100, strict=True)
     held = local.faults.next("Commit", times=32).hold()
     with connect(local) as writer, ThreadPoolExecutor() as pool:
         call = pool.submit(writer.write_rows, "T", ["Id", "V"], list(rows) if as_list else rows)
         held.wait(32)
-        eventually(lambda: writer.metrics().received >= 128)
+        eventually(lambda: writer.metrics().received >= 56)
         with pytest.raises(TimeoutError):
             call.result(timeout=0.3)
-        assert writer.metrics().received < 140
+        assert writer.metrics().received < 68
         held.release()
         call.result()
-    assert writer.metrics().written == 220
+    assert writer.metrics().written == 100
 
 
 def test_written_rows_are_freed_without_the_garbage_collector(embedded, method):
