@@ -1,12 +1,18 @@
-"""Runs exchanges over gRPC."""
+"""Runs exchanges over gRPC.
+
+Ctrl-C raises in the main thread at any instruction. If that thread is then starting a call that
+gRPC's callback thread is to finish, the channel can never be closed. So it starts none.
+"""
 
 import itertools
 import math
 import secrets
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
@@ -33,6 +39,7 @@ _OPTIONS = [
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1_000),
     ("grpc.primary_user_agent", "spanner-sink"),
+    ("SingleThreadedUnaryStream", 1),  # A stream is driven by its reader, with no callback thread.
 ]
 _clients = itertools.count(1)
 
@@ -60,6 +67,9 @@ class Channel:
         ]
         # gRPC has no callbacks for streams, so each BatchWrite is read by a thread.
         self._readers = ThreadPoolExecutor(most_calls, "spanner-sink-stream")
+        self._to_start: SimpleQueue[_Running | None] = SimpleQueue()
+        self._starter = threading.Thread(target=self._serve, name="spanner-sink-start", daemon=True)
+        self._starter.start()
         self._client = f"1.{secrets.token_hex(8)}.{next(_clients)}"
         self._numbers = itertools.count(1)
         self._routing: tuple[str | None, list[tuple[str, str]]] = "", []
@@ -87,7 +97,16 @@ class Channel:
         broken: Callable[[Exception], None],
     ) -> None:
         """Run the exchange without waiting. Callbacks cost half the CPU that threads do."""
-        self._advance(_Running(exchange, time.monotonic() + timeout, done, broken), None)
+        running = _Running(exchange, time.monotonic() + timeout, done, broken)
+        if threading.current_thread() is threading.main_thread():
+            self._to_start.put(running)
+        else:
+            self._advance(running, None)
+
+    def _serve(self) -> None:
+        while running := self._to_start.get():
+            self._advance(running, None)
+            del running  # Or its window would be kept until the next one comes.
 
     def _advance(self, running: _Running, collect: _Collect | None) -> None:
         # A closure that called itself would be a cycle, and keep each window until a full GC.
@@ -143,6 +162,8 @@ class Channel:
         """Cancels whatever is under way."""
         for channel in self._channels:
             channel.close()
+        self._to_start.put(None)
+        self._starter.join()
         self._readers.shutdown(cancel_futures=True)
 
 
