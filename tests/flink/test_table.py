@@ -181,12 +181,12 @@ def test_only_the_path_of_a_key_file_enters_the_job_graph(env, t_env, tmp_path, 
 
 @pytest.mark.parametrize("updating", [False, True])
 def test_large_values_count_for_their_size_and_leave_no_trace(env, t_env, local_spanner, updating):
-    text = "REPEAT('é', 25000)"
+    text, raw = "REPEAT('é', 25000)", "UNHEX(REPEAT('e9', 25000))"
     columns = {
         "STRING(MAX)": (text, "é" * 25_000),
-        "BYTES(MAX)": (f"ENCODE({text}, 'ISO-8859-1')", b"\xe9" * 25_000),
+        "BYTES(MAX)": (raw, b"\xe9" * 25_000),
         "ARRAY<STRING(MAX)>": (f"ARRAY[{text}, NULLIF('', '')]", ["é" * 25_000, None]),
-        "ARRAY<BYTES(MAX)>": (f"ARRAY[ENCODE({text}, 'ISO-8859-1')]", [b"\xe9" * 25_000]),
+        "ARRAY<BYTES(MAX)>": (f"ARRAY[{raw}]", [b"\xe9" * 25_000]),
         "ARRAY<FLOAT64>": (
             "CAST(SPLIT(REPEAT('1,', 3000) || '1', ',') AS ARRAY<DOUBLE>)",
             [1] * 3001,
@@ -200,6 +200,9 @@ def test_large_values_count_for_their_size_and_leave_no_trace(env, t_env, local_
     select = [
         f"CASE WHEN n = {n} THEN {sql} END AS c{n}" for n, (sql, _) in enumerate(columns.values())
     ]
+    # The same, in the words that Flink 2.0 can compile for an array of bytes.
+    blob = f"CASE WHEN n = 3 THEN {raw} END"
+    select[3] = f"ARRAY_SLICE(ARRAY[{blob}], CASE WHEN n = 3 THEN 1 END) AS c3"
     source = "(SELECT MAX(n) AS n FROM numbers GROUP BY n + 1)" if updating else "numbers"
     if updating:
         t_env.get_config().set("table.exec.sink.upsert-materialize", "NONE")

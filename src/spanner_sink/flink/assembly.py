@@ -19,7 +19,7 @@ from pyflink.util.java_utils import is_local_deployment
 from spanner_sink.flink.columns import Family, carrier
 from spanner_sink.flink.functions import Serialize, Serializer, WriteFunction, unpack_refused
 from spanner_sink.flink.jvm import Java, flink, int_array, is_a
-from spanner_sink.flink.padding import padded
+from spanner_sink.flink.padding import Argument, padded
 from spanner_sink.flink.planning import key_selector
 from spanner_sink.flink.target import Target
 
@@ -116,11 +116,11 @@ class Assembly:
             j_rows = j_tenv.toRetractStream(changes, row_info).getTransformation()
             prefix = "f1."
         arguments = [
-            (expression.format(f"input.{prefix}c{position}"), carrier(field).size)
+            (expression.format(f"input.{prefix}c{position}"), carrier(field).bulk)
             for position, field in enumerate(target.fields)
             for expression in carrier(field).expressions
         ]
-        kind: list[tuple[str, str | None]] = [("f0", None)] * target.updating
+        kind: list[Argument] = [("f0", None)] * target.updating
         return self._call(j_rows, function, *padded(_INPUT, kind + arguments))
 
     def serialize(

@@ -16,6 +16,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spanner_sink.flink import padding
+
 
 class Family(StrEnum):
     """Flink's types, grouped by how they travel and by the Spanner types they fit."""
@@ -55,20 +57,15 @@ class Carrier:
     """SQL over the column `{0}`; each gives one Series."""
     assemble: Callable[..., Any]
     """From those Series to one Arrow array."""
-    size: str | None = None
-    """For values of any size: SQL for about how many bytes `{0}`, one of those expressions, is."""
+    bulk: padding.Bulk | None = None
+    """Set if the expressions' values can be of any size."""
 
 
 _AS_TEXTS = "CAST({0} AS ARRAY<STRING>)"
-_TEXT_SIZE = "CHAR_LENGTH({0})"
-_BYTES_SIZE = "CHAR_LENGTH(DECODE({0}, 'ISO-8859-1'))"
-_ARRAY_SIZE = "CARDINALITY({0}) * 8"
-_TEXTS_SIZE = f"{_ARRAY_SIZE} + CHAR_LENGTH(ARRAY_JOIN({{0}}, ''))"
-_BLOBS_SIZE = "CHAR_LENGTH(CAST({0} AS STRING))"
 
 
-def _plain(arrow_type: Any, expression: str = "{0}", size: str | None = None) -> Carrier:
-    return Carrier([expression], partial(pa.array, type=arrow_type, from_pandas=True), size)
+def _plain(arrow_type: Any, expression: str = "{0}", bulk: padding.Bulk | None = None) -> Carrier:
+    return Carrier([expression], partial(pa.array, type=arrow_type, from_pandas=True), bulk)
 
 
 def _masked(arrow_type: Any, expression: str = "{0}") -> Carrier:
@@ -95,7 +92,7 @@ def _number_array(element: Any, final: Any = None) -> Carrier:
             values = pc.coalesce(values, text.cast(values.type))
         return values.cast(pa.list_(final)) if final else values
 
-    return Carrier(_split("ARRAY_CONTAINS({0}, NULL)", _AS_TEXTS), assemble, _ARRAY_SIZE)
+    return Carrier(_split("ARRAY_CONTAINS({0}, NULL)", _AS_TEXTS), assemble, padding.ARRAY)
 
 
 def _outside(low: str, high: str, first_year: int = 1, last_year: int = 9999) -> str:
@@ -134,12 +131,12 @@ def _assemble_big_decimals(values: Any) -> Any:
 
 _OR_ZERO = "CASE WHEN {0} IS NULL THEN 0 ELSE {0} END"
 _TEXT = _plain(pa.string(), "CAST({0} AS STRING)")
-_TEXT_ARRAY = _plain(pa.list_(pa.string()), _AS_TEXTS, _TEXTS_SIZE)
+_TEXT_ARRAY = _plain(pa.list_(pa.string()), _AS_TEXTS, padding.TEXTS)
 _TIMESTAMP_ARRAY = _plain(
     pa.list_(pa.string()),
     f"CASE WHEN {_outside('ARRAY_MIN({0})', 'ARRAY_MAX({0})')} "
     f"THEN ARRAY_APPEND({_AS_TEXTS}, 'a year is outside 1 to 9999') ELSE {_AS_TEXTS} END",
-    _TEXTS_SIZE,
+    padding.TEXTS,
 )
 
 # DATE arrives as its number of days and TIMESTAMP_LTZ as a TIMESTAMP in UTC: see java_types.py.
@@ -152,23 +149,23 @@ _SCALARS = {
     Family.DECIMAL: _TEXT,
     # Flink's own cast of such an object to text gives a placeholder.
     Family.BIG_DECIMAL: Carrier(["CAST({0} AS BYTES)"], _assemble_big_decimals),
-    Family.STRING: _plain(pa.string(), size=_TEXT_SIZE),
-    Family.BYTES: _plain(pa.binary(), size=_BYTES_SIZE),
+    Family.STRING: _plain(pa.string(), bulk=padding.TEXT),
+    Family.BYTES: _plain(pa.binary(), bulk=padding.BYTES),
     Family.DATE: _masked(pa.date32(), _OR_ZERO),
     Family.TIME: _TEXT,
     Family.TIMESTAMP: _timestamp("us"),
     Family.NANO_TIMESTAMP: _timestamp("ns", 1678, 2261),
-    Family.DOCUMENT: _plain(pa.string(), "JSON_STRING({0})", _TEXT_SIZE),
+    Family.DOCUMENT: _plain(pa.string(), "JSON_STRING({0})", padding.TEXT),
     Family.NULL: Carrier(["{0} IS NULL"], lambda nulls: pa.nulls(len(nulls))),
 }
 _ARRAYS = {
-    Family.BOOLEAN: _plain(pa.list_(pa.bool_()), size=_ARRAY_SIZE),
-    Family.INT: _plain(pa.list_(pa.int64()), size=_ARRAY_SIZE),
+    Family.BOOLEAN: _plain(pa.list_(pa.bool_()), bulk=padding.ARRAY),
+    Family.INT: _plain(pa.list_(pa.int64()), bulk=padding.ARRAY),
     Family.BIGINT: _number_array(pa.int64()),
     Family.FLOAT: _number_array(pa.float32()),
     Family.DOUBLE: _number_array(pa.float64()),
-    Family.STRING: _plain(pa.list_(pa.string()), size=_TEXTS_SIZE),
-    Family.BYTES: _plain(pa.list_(pa.binary()), size=_BLOBS_SIZE),
+    Family.STRING: _plain(pa.list_(pa.string()), bulk=padding.TEXTS),
+    Family.BYTES: _plain(pa.list_(pa.binary()), bulk=padding.BLOBS),
     Family.DATE: _number_array(pa.int32(), pa.date32()),
     Family.TIMESTAMP: _TIMESTAMP_ARRAY,
     Family.NANO_TIMESTAMP: _TIMESTAMP_ARRAY,

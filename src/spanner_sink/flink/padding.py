@@ -5,24 +5,45 @@ TaskManager has little. So a large row is followed by blank ones, which the func
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 BYTES_PER_ROW = 1024
 
 
-def padded(source: str, arguments: Sequence[tuple[str, str | None]]) -> tuple[list[str], str]:
+class Bulk(NamedTuple):
+    """SQL over `{0}`, a value that can be large."""
+
+    size: str
+    """About how many bytes it is."""
+    kept: str = "CASE WHEN blanks = 0 THEN {0} END"
+    """The value, or NULL in a blank row."""
+
+
+TEXT = Bulk("CHAR_LENGTH({0})")
+BYTES = Bulk("CHAR_LENGTH(DECODE({0}, 'ISO-8859-1'))")
+ARRAY = Bulk("CARDINALITY({0}) * 8")
+TEXTS = Bulk("CARDINALITY({0}) * 8 + CHAR_LENGTH(ARRAY_JOIN({0}, ''))")
+# Flink 2.0 cannot compile a CASE that gives an array of bytes.
+BLOBS = Bulk(
+    "CHAR_LENGTH(CAST({0} AS STRING))", "ARRAY_SLICE({0}, CASE WHEN blanks = 0 THEN 1 END)"
+)
+
+Argument = tuple[str, Bulk | None]
+
+
+def padded(source: str, arguments: Sequence[Argument]) -> tuple[list[str], str]:
     """The arguments and the FROM clause of a call whose first argument says which rows are blank.
 
-    Each of `arguments` is SQL over `source`, with that for its size if it can be large.
+    Each of `arguments` is SQL over `source`.
     """
-    if not any(size for _, size in arguments):
+    if not any(bulk for _, bulk in arguments):
         return ["FALSE", *(sql for sql, _ in arguments)], source
     select = ", ".join(f"{sql} AS a{at}" for at, (sql, _) in enumerate(arguments))
-    sizes = [size.format(f"a{at}") for at, (_, size) in enumerate(arguments) if size]
+    sizes = [bulk.size.format(f"a{at}") for at, (_, bulk) in enumerate(arguments) if bulk]
     total = " + ".join(f"COALESCE({size}, 0)" for size in sizes)
     kept = ", ".join(
-        f"CASE WHEN blanks = 0 THEN a{at} END AS a{at}" if size else f"a{at}"
-        for at, (_, size) in enumerate(arguments)
+        f"{bulk.kept.format(f'a{at}')} AS a{at}" if bulk else f"a{at}"
+        for at, (_, bulk) in enumerate(arguments)
     )
     # One blank is made and then multiplied, since Flink copies a row for each one joined to it.
     rows = f"""(
