@@ -3,7 +3,6 @@
 from contextlib import suppress
 from datetime import UTC, datetime, time
 from decimal import Decimal
-from importlib.metadata import version
 
 import pytest
 from pyflink.common import Instant, Row, RowKind, Types
@@ -168,7 +167,8 @@ def test_misuse_is_named(env, local_spanner):
 
 def test_batch_mode_takes_tables_and_upserts_and_refuses_what_it_would_reorder(env, local_spanner):
     local = local_spanner(
-        items("Queried", "Upserts") + "CREATE TABLE Times (Id INT64, V STRING(20)) PRIMARY KEY (Id)"
+        items("Queried", "Upserts")
+        + "CREATE TABLE Times (Id INT64, V STRING(20), Vs ARRAY<STRING(20)>) PRIMARY KEY (Id)"
     )
     env.set_runtime_mode(RuntimeExecutionMode.BATCH)
     env.set_parallelism(1)
@@ -183,12 +183,13 @@ def test_batch_mode_takes_tables_and_upserts_and_refuses_what_it_would_reorder(e
         expected = [(0, 297), (1, 298), (2, 299)]
     rows = StreamTableEnvironment.create(env).sql_query("SELECT 1 AS Id, 2 AS Qty")
     sink.write_table(rows, "Queried")
-    clock = Types.ROW_NAMED(["Id", "V"], [Types.LONG(), Types.SQL_TIME()])
-    times = env.from_collection([1]).map(lambda key: Row(key, time(1, 2, 3, 456_000)), clock)
+    clock = Types.SQL_TIME()
+    row = Types.ROW_NAMED(["Id", "V", "Vs"], [Types.LONG(), clock, Types.OBJECT_ARRAY(clock)])
+    clocks = {1: (time(1, 2, 3, 456_000), [time(23, 59), None]), 2: (None, None)}
+    times = env.from_collection([1, 2]).map(lambda key: Row(key, *clocks[key]), row)
     sink.write_stream(times, table="Times")
     env.execute()
 
     assert local.rows("Upserts") == expected
     assert local.rows("Queried") == [(1, 2)]
-    whole_seconds = version("apache-flink") < "2.2"  # Its planner has no other kind of TIME.
-    assert local.rows("Times") == [(1, "01:02:03" if whole_seconds else "01:02:03.456")]
+    assert local.rows("Times") == [(1, "01:02:03.456", ["23:59:00", None]), (2, None, None)]

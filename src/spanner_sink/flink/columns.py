@@ -7,7 +7,7 @@ an Arrow array together from them. Text is the slow way, kept for the values tha
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import StrEnum
 from functools import partial
@@ -117,6 +117,22 @@ def _timestamp(unit: str, *years: int) -> Carrier:
     return Carrier(_split(_outside("{0}", "{0}", *years), as_text), assemble)
 
 
+def _clock(milliseconds: Carrier) -> Carrier:
+    """TIME as text. Flink's own cast drops the milliseconds in some versions."""
+
+    def text(values: Any) -> Any:
+        printed = values.cast(pa.time32("ms")).cast(pa.string())
+        return pc.replace_substring(printed, ".000", "")
+
+    def assemble(*series: Any) -> Any:
+        times = milliseconds.assemble(*series)
+        if not pa.types.is_list(times.type):
+            return text(times)
+        return pa.ListArray.from_arrays(times.offsets, text(times.values), mask=times.is_null())
+
+    return replace(milliseconds, assemble=assemble)
+
+
 def _big_decimal(raw: bytes | None) -> str | None:
     """From Flink's serialized form: a length, the unscaled integer, the scale."""
     if raw is None:
@@ -139,7 +155,7 @@ _TIMESTAMP_ARRAY = _plain(
     padding.TEXTS,
 )
 
-# DATE arrives as its number of days and TIMESTAMP_LTZ as a TIMESTAMP in UTC: see java_types.py.
+# DATE and TIME arrive as counts, and TIMESTAMP_LTZ as a TIMESTAMP in UTC: see java_types.py.
 _SCALARS = {
     Family.BOOLEAN: _plain(pa.bool_()),
     Family.INT: _plain(pa.int64()),
@@ -152,7 +168,7 @@ _SCALARS = {
     Family.STRING: _plain(pa.string(), bulk=padding.TEXT),
     Family.BYTES: _plain(pa.binary(), bulk=padding.BYTES),
     Family.DATE: _masked(pa.date32(), _OR_ZERO),
-    Family.TIME: _TEXT,
+    Family.TIME: _clock(_plain(pa.int32())),
     Family.TIMESTAMP: _timestamp("us"),
     Family.NANO_TIMESTAMP: _timestamp("ns", 1678, 2261),
     Family.DOCUMENT: _plain(pa.string(), "JSON_STRING({0})", padding.TEXT),
@@ -167,6 +183,7 @@ _ARRAYS = {
     Family.STRING: _plain(pa.list_(pa.string()), bulk=padding.TEXTS),
     Family.BYTES: _plain(pa.list_(pa.binary()), bulk=padding.BLOBS),
     Family.DATE: _number_array(pa.int32(), pa.date32()),
+    Family.TIME: _clock(_plain(pa.list_(pa.int32()), bulk=padding.ARRAY)),
     Family.TIMESTAMP: _TIMESTAMP_ARRAY,
     Family.NANO_TIMESTAMP: _TIMESTAMP_ARRAY,
 }

@@ -61,7 +61,7 @@ def _describe_scalar(name: str, data_type: Java) -> tuple[Family, Java]:
             )
         case Family.DOCUMENT:
             _check_document(name, logical)
-        case Family.DATE | Family.NULL:
+        case Family.DATE | Family.TIME | Family.NULL:
             return family, types.INT()
         case Family.STRING:
             return family, types.STRING()

@@ -45,7 +45,7 @@ def rows_as_table(
     builder = flink().table.api.Schema.newBuilder()
     exact = is_a(j_stream.getType(), "RowTypeInfo")
     for name, j_type in zip(names, derived.getColumnDataTypes(), strict=True):
-        j_type = _keep_exact(name, j_type) if exact else j_type
+        j_type = _keep_decimal_exact(name, j_type) if exact else j_type
         builder.column(name, j_type.notNull() if name in key else j_type)
     if key:
         builder.primaryKey(list(key))
@@ -68,22 +68,18 @@ def check_order(stream: DataStream, j_rows: Java) -> None:
             )
 
 
-def _keep_exact(name: str, j_type: Java) -> Java:
-    """Flink reads a BigDecimal as DECIMAL(38, 18), which rounds, and a Time to the second."""
-    types, logical = flink().table.api.DataTypes, j_type.getLogicalType()
-    if is_a(logical, "DecimalType"):
+def _keep_decimal_exact(name: str, j_type: Java) -> Java:
+    """Flink reads a BigDecimal as DECIMAL(38, 18), which rounds, and is NULL past 20 digits."""
+    if is_a(j_type.getLogicalType(), "DecimalType"):
         serializer = flink().api.common.typeutils.base.BigDecSerializer.INSTANCE
-        return types.RAW(j_type.getConversionClass(), serializer)
-    if is_a(logical, "TimeType"):
-        return types.TIME(3).bridgedTo(j_type.getConversionClass())
-    for kind, spelled in (("DecimalType", "BIG_DEC"), ("TimeType", "SQL_TIME")):
-        if _holds(logical, kind):
-            raise ConfigurationError(
-                f"Flink would round the {spelled} values inside field {name!r}: "
-                "give them as text, or use a serializer"
-            )
+        return flink().table.api.DataTypes.RAW(j_type.getConversionClass(), serializer)
+    if _holds_decimal(j_type.getLogicalType()):
+        raise ConfigurationError(
+            f"Flink would round the BIG_DEC values inside field {name!r}: "
+            "give them as text, or use a serializer"
+        )
     return j_type
 
 
-def _holds(logical: Java, kind: str) -> bool:
-    return is_a(logical, kind) or any(_holds(part, kind) for part in logical.getChildren())
+def _holds_decimal(logical: Java) -> bool:
+    return is_a(logical, "DecimalType") or any(map(_holds_decimal, logical.getChildren()))

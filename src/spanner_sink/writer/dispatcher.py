@@ -8,8 +8,9 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from spanner_sink.errors import WriterStateError
@@ -19,7 +20,11 @@ from spanner_sink.scheduling.request import Request, Verdict
 from spanner_sink.scheduling.scheduler import Scheduler
 
 _LATENCY_SAMPLES = 1024
-_LONGEST_WAIT = 3600.0
+# Ctrl-C does not end a wait if it reaches another thread, or comes just as the wait begins.
+_LONGEST_WAIT = 0.25
+
+_Bell = SimpleQueue[None]
+"""Wakes a waiter. Unlike an Event, it cannot be left locked by an interrupt."""
 
 
 class Dispatcher:
@@ -29,7 +34,7 @@ class Dispatcher:
         self._scheduler, self._channel, self._writes = scheduler, channel, writes
         self._timeout = timeout
         self._lock = threading.Lock()
-        self._waiters: dict[threading.Event, tuple[Callable[[Scheduler], object], float]] = {}
+        self._waiters: dict[_Bell, tuple[Callable[[Scheduler], object], float]] = {}
         self.error: BaseException | None = None
         """The first fatal error. Once set, nothing more is sent and every wait raises it."""
         self._requests = self._bytes = 0
@@ -53,8 +58,8 @@ class Dispatcher:
     def fail(self, error: BaseException) -> None:
         with self._lock:
             self.error = self.error or error
-            for event in self._waiters:
-                event.set()
+            for bell in self._waiters:
+                bell.put(None)
 
     def pump(self, *, idle: bool = False) -> None:
         """Send what is ready, and wake only the waiters that have something to do.
@@ -72,9 +77,9 @@ class Dispatcher:
                 self._bytes += sum(request.size for request in requests)
                 lone = idle and len(requests) == scheduler.concurrency.in_flight == 1
                 next_time = scheduler.next_time()
-                for event, (condition, wakes_at) in self._waiters.items():
+                for bell, (condition, wakes_at) in self._waiters.items():
                     if next_time < wakes_at or condition(scheduler):
-                        event.set()
+                        bell.put(None)
             for request in requests:
                 attempt, done = self._writes.attempt(request), partial(self._settle, request, now)
                 if lone:
@@ -99,10 +104,7 @@ class Dispatcher:
 
     def wait(self, condition: Callable[[Scheduler], object], until: float = float("inf")) -> None:
         """Block until the condition holds or the time comes, sending retries as they fall due."""
-        with self._lock:
-            if not self.error and condition(self._scheduler):
-                return
-        event = threading.Event()
+        bell: _Bell = SimpleQueue()
         try:
             while True:
                 with self._lock:
@@ -112,13 +114,14 @@ class Dispatcher:
                     if condition(self._scheduler) or now >= until:
                         return
                     wakes_at = min(until, self._scheduler.next_time(), now + _LONGEST_WAIT)
-                    self._waiters[event] = condition, wakes_at
-                    event.clear()
-                if not event.wait(max(wakes_at - now, 0)):
-                    self.pump()
+                    self._waiters[bell] = condition, wakes_at
+                with suppress(Empty):
+                    bell.get(timeout=max(wakes_at - now, 0))
+                    continue
+                self.pump()
         finally:
             with self._lock:
-                self._waiters.pop(event, None)
+                self._waiters.pop(bell, None)
 
     def wait_until_quiet(self) -> None:
         self.wait(lambda scheduler: scheduler.quiet)
