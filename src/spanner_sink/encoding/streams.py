@@ -29,6 +29,12 @@ def open_stream(data: Any) -> tuple[list[str], Iterator[pa.RecordBatch]]:
     return [schema.names[at] for at in keep], (batch.select(keep) for batch in batches)
 
 
+def known_length(data: Any) -> int | None:
+    """Not `len`, which would run a DuckDB relation's query. Its columns pass for attributes."""
+    length = getattr(data, "num_rows", getattr(data, "height", None))  # Polars says height.
+    return length if isinstance(length, int) else None
+
+
 def _imported(data: Any) -> pa.RecordBatchReader:
     kind = type(data)
     if kind.__module__.startswith("polars") and "Object" in map(str, getattr(data, "dtypes", ())):

@@ -113,7 +113,7 @@ def _timestamp(unit: str, *years: int) -> Carrier:
     # Flink prints only the last four digits of a year, which the writer would take.
     text = "CAST({0} AS STRING)"
     whole = f"'year ' || CAST(YEAR({{0}}) AS STRING) || ', ' || SUBSTRING({text} FROM 6)"
-    as_text = f"CASE WHEN {_outside('{0}', '{0}')} THEN {whole} ELSE {text} END"
+    as_text = f"CASE WHEN {_outside('{0}', '{0}')} THEN {whole} ELSE {text} END" if years else whole
     return Carrier(_split(_outside("{0}", "{0}", *years), as_text), assemble)
 
 

@@ -40,7 +40,7 @@ def padded(source: str, arguments: Sequence[Argument]) -> tuple[list[str], str]:
         return ["FALSE", *(sql for sql, _ in arguments)], source
     select = ", ".join(f"{sql} AS a{at}" for at, (sql, _) in enumerate(arguments))
     sizes = [bulk.size.format(f"a{at}") for at, (_, bulk) in enumerate(arguments) if bulk]
-    total = " + ".join(f"COALESCE({size}, 0)" for size in sizes)
+    total = _sum(sizes)
     kept = ", ".join(
         f"{bulk.kept.format(f'a{at}')} AS a{at}" if bulk else f"a{at}"
         for at, (_, bulk) in enumerate(arguments)
@@ -48,12 +48,18 @@ def padded(source: str, arguments: Sequence[Argument]) -> tuple[list[str], str]:
     # One blank is made and then multiplied, since Flink copies a row for each one joined to it.
     rows = f"""(
         SELECT blanks, {kept}
-        FROM (SELECT *, ({total}) / {BYTES_PER_ROW} AS extra FROM (SELECT {select} FROM {source}))
+        FROM (SELECT *, {total} / {BYTES_PER_ROW} AS extra FROM (SELECT {select} FROM {source}))
         CROSS JOIN UNNEST(CASE WHEN extra = 0 THEN ARRAY[0] ELSE ARRAY[0, extra] END) AS b (blanks)
     ) CROSS JOIN UNNEST(
         CASE WHEN blanks > 1 THEN SPLIT(REPEAT(',', blanks - 1), ',') ELSE ARRAY[''] END
     ) AS copies (unused)"""
     return ["blanks > 0", *(f"a{at}" for at in range(len(arguments)))], rows
+
+
+def _sum(terms: Sequence[str]) -> str:
+    """By halves: a chain of a thousand would overflow the planner's stack."""
+    half = len(terms) // 2
+    return f"({_sum(terms[:half])} + {_sum(terms[half:])})" if half else f"COALESCE({terms[0]}, 0)"
 
 
 def unpadded(blank: Any, *series: Any) -> Sequence[Any]:

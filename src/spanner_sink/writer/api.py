@@ -170,7 +170,7 @@ class SpannerWriter:
             names, pieces, write = data.names, [data.rows], engine.write_objects
         else:
             (names, pieces), write = streams.open_stream(data), engine.write_batch
-        total = getattr(data, "num_rows", getattr(data, "height", None))  # Polars says height.
+        total = streams.known_length(data)
         resolve = partial(resolve_part, engine.pipeline, table, names)
         form, wanted, _ = resolve(operation)
         deletion = None if deletes is None else resolve(Operation.DELETE)
