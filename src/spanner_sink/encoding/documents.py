@@ -44,7 +44,7 @@ def _keeps_numbers(text: str) -> str:
         if number.lstrip("-").isdigit():
             kept = len(number) <= 20 and -(2**63) <= int(number) < 2**64
         else:
-            kept = repr(float(number)) == number or gives_back(float(number), number)
+            kept = gives_back(float(number), number)
         if not kept:
             raise BadValue("a number that JSON would round; give it as a string")
 

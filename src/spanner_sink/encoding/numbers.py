@@ -109,6 +109,8 @@ def gives_back(stored: float, given: str) -> bool:
     """Whether the float, printed to as many digits as were given, is the number given."""
     if not math.isfinite(stored):
         return False
+    if repr(stored) == given:  # As most programs print a float.
+        return True
     _, digits, exponent = number = _digits(given)
     wanted = len(digits) + max(exponent, 0) * given.lstrip("+-").isdigit()
     return _digits(f"{stored:.{min(max(wanted - 1, 0), 800)}e}") == number or (
