@@ -1,6 +1,8 @@
 """A writer wired to a LocalSpanner, and ways to look at what went over the wire."""
 
+import re
 import time
+from pathlib import Path
 
 from spanner_sink import SpannerWriter, SpannerWriterOptions
 
@@ -54,8 +56,15 @@ def schema_reads(local):
     return sum("information_schema.tables" in query.sql for query in queries)
 
 
-def eventually(condition, timeout=30):
+def eventually(condition, timeout=30, interval=0.005):
     deadline = time.monotonic() + timeout
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.005)
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"Still not so after {timeout} s"
+        time.sleep(interval)
+    return result
+
+
+def blocks(page, language):
+    """The code blocks of a page of the manual, named from the project's root."""
+    text = (Path(__file__).parent.parent / page).read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)

@@ -8,6 +8,7 @@ import pytest
 
 from spanner_sink import WriterMetrics
 from spanner_sink.options import OPTIONS
+from tests.helpers import blocks
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -19,7 +20,7 @@ def text(page):
 
 @pytest.mark.parametrize("page", ["library", "metrics", "options", "types"])
 def test_examples(page):
-    examples = re.findall(r"^```python\n(.*?)^```", text(f"docs/{page}.md"), re.M | re.S)
+    examples = blocks(f"docs/{page}.md", "python")
     assert examples
     for example in examples:
         exec(example, {})

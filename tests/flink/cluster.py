@@ -4,7 +4,6 @@ import json
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -13,15 +12,11 @@ from pathlib import Path
 
 import pyflink
 
+from spanner_sink.testing.emulator import free_port
 from tests.flink import pristine
 from tests.flink.jobs import wait_until
 
 BIN = Path(pyflink.__file__).parent / "bin"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 class Cluster:
@@ -31,10 +26,10 @@ class Cluster:
         self.directory = directory
         self.task_managers = []
         self._processes = []
-        self._port = free_port()
+        self._port = free_port(0)
         settings = {
             "jobmanager.rpc.address": "127.0.0.1",
-            "jobmanager.rpc.port": free_port(),
+            "jobmanager.rpc.port": free_port(0),
             "jobmanager.bind-host": "127.0.0.1",
             "jobmanager.memory.process.size": "900m",
             "taskmanager.host": "127.0.0.1",

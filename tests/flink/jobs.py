@@ -2,9 +2,13 @@
 
 import json
 import random
-import time
+from functools import partial
 
 from spanner_sink.flink import SpannerSink
+from tests.helpers import eventually
+
+# A job is slower to start than a writer, and costlier to ask.
+wait_until = partial(eventually, timeout=60, interval=0.05)
 
 ITEMS = "CREATE TABLE {} (Id INT64 NOT NULL, Qty INT64) PRIMARY KEY (Id);"
 
@@ -67,11 +71,3 @@ def cancel(job):
     outcome = job.get_job_execution_result()
     job.cancel().result()
     wait_until(outcome.done)
-
-
-def wait_until(condition, timeout=60, interval=0.05):
-    deadline = time.monotonic() + timeout
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"Still not so after {timeout} s"
-        time.sleep(interval)
-    return result

@@ -1,6 +1,5 @@
 """The examples, the manual's and the demo all run as they are written."""
 
-import re
 import runpy
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -13,6 +12,7 @@ from spanner_sink import ConfigurationError, DeadLetters, SchemaError, SpannerWr
 from spanner_sink.cli import app, flink_runtime
 from spanner_sink.flink import demo, with_clause
 from spanner_sink.options import OPTIONS
+from tests.helpers import blocks
 
 pytestmark = [pytest.mark.flink, pytest.mark.usefixtures("env")]
 
@@ -98,15 +98,10 @@ def test_missing_java_or_pyflink_gets_the_command_that_installs_it(command, monk
         command("demo")
 
 
-def blocks(page, language):
-    text = (ROOT / "docs" / page).read_text()
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
-
-
 @pytest.fixture
 def shop(local_spanner, monkeypatch):
     """The database that the manual's examples write to."""
-    ddl = blocks("flink.md", "sql")[0]
+    ddl = blocks("docs/flink.md", "sql")[0]
     local = local_spanner(ddl, database="projects/my-project/instances/my-instance/databases/shop")
     monkeypatch.setenv("SPANNER_EMULATOR_HOST", local.endpoint)
     return local
@@ -115,7 +110,7 @@ def shop(local_spanner, monkeypatch):
 def test_the_manuals_python(shop, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
-    for block in blocks("flink.md", "python"):
+    for block in blocks("docs/flink.md", "python"):
         exec(block, names)
     assert shop.rows("Totals") == [("c-17", 42), ("c-42", 5)]
     assert shop.rows("Orders") == [(1, "c-17", 30), (3, "c-42", 7), (4, "c-17", 9)]
@@ -124,9 +119,9 @@ def test_the_manuals_python(shop, monkeypatch, tmp_path):
 
 def test_the_manuals_sql(shop, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    [script] = blocks("flink-sql.md", "sql")
+    [script] = blocks("docs/flink-sql.md", "sql")
     (tmp_path / "job.sql").write_text(script)
-    exec(blocks("flink-sql.md", "python")[0], {})
+    exec(blocks("docs/flink-sql.md", "python")[0], {})
     assert shop.rows("Totals") == [("c-17", 42), ("c-42", 5)]
     assert shop.rows("Orders") == [(1, "c-17", 30), (2, "c-42", 5), (3, "c-17", 12)]
 

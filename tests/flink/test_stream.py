@@ -1,6 +1,6 @@
 """DataStreams, through a serializer or as typed Rows."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime, time
 from decimal import Decimal
 
@@ -10,6 +10,7 @@ from pyflink.datastream import RuntimeExecutionMode
 from pyflink.table import ChangelogMode, StreamTableEnvironment
 
 from spanner_sink import ConfigurationError, DeadLetters, Mutation, SchemaError
+from spanner_sink.flink.planning import has_conflict_strategies
 from tests.flink.jobs import items, sink_for
 
 pytestmark = pytest.mark.flink
@@ -178,7 +179,8 @@ def test_batch_mode_takes_tables_and_upserts_and_refuses_what_it_would_reorder(e
         sink.write_stream(changes, table="Upserts", changelog_mode=ChangelogMode.all())
 
     expected = []
-    with suppress(ConfigurationError):  # Flink 2.0 keeps state for upserts too.
+    # Older Flinks keep state for upserts too, and are refused likewise.
+    with nullcontext() if has_conflict_strategies() else suppress(ConfigurationError):
         sink.write_stream(changes, table="Upserts", changelog_mode=ChangelogMode.upsert())
         expected = [(0, 297), (1, 298), (2, 299)]
     rows = StreamTableEnvironment.create(env).sql_query("SELECT 1 AS Id, 2 AS Qty")

@@ -1,12 +1,10 @@
 """The examples in docs/testing.md run as written."""
 
-import re
-from pathlib import Path
-
 import pytest
 
-PAGE = (Path(__file__).parents[2] / "docs" / "testing.md").read_text(encoding="utf-8")
-EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+from tests.helpers import blocks
+
+EXAMPLES = blocks("docs/testing.md", "python")
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
