@@ -2,11 +2,12 @@
 
 import sys
 import warnings
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
-from spanner_sink.cli import demo, load, replay, serve, sql
 from spanner_sink.errors import SpannerSinkError
 
 app = typer.Typer(
@@ -36,8 +37,9 @@ def _root(
     """Write to Google Cloud Spanner: in order, at least once, fast."""
 
 
-for _command in (load.load, replay.replay, sql.sql, serve.serve, demo.demo):
-    app.command()(_command)
+for _name in ("load", "schema", "replay", "check", "sql", "flink_jar", "serve", "demo"):
+    if find_spec(f"{__name__}.{_name}"):
+        app.command()(getattr(import_module(f"{__name__}.{_name}"), _name))
 
 
 def run(arguments: list[str]) -> None:

@@ -51,7 +51,9 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _read(name: str, text: str) -> Any:
+def _read(name: str, text: str | bool) -> Any:
+    if isinstance(text, bool):
+        return text
     # Flink reads a bare number as milliseconds and the library as seconds: neither is assumed.
     if OPTIONS[name].kind is timedelta and text.strip().isdigit() and text.strip("0 "):
         raise ConfigurationError(f"{_flag(name)} needs a unit, as in {text}ms or {text}s")
@@ -59,6 +61,11 @@ def _read(name: str, text: str) -> Any:
 
 
 def _parameter(name: str, option: Option) -> inspect.Parameter:
+    if option.kind is bool:
+        switch = Annotated[bool | None, typer.Option(_flag(name), help=option.help)]
+        return inspect.Parameter(
+            name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=switch
+        )
     if issubclass(option.kind, Enum):
         metavar = "|".join(option.kind)
     else:
