@@ -24,6 +24,10 @@ CATALOG = {
     "unique_constraint_name, match_option",
     "key_column_usage": "constraint_schema, constraint_name, table_name, column_name, "
     "ordinal_position, position_in_unique_constraint",
+    "check_constraints": "constraint_schema, constraint_name",
+    "constraint_column_usage": "table_schema, table_name, column_name, constraint_name",
+    "column_column_usage": "table_schema, table_name, column_name, dependent_column",
+    "schemata": "schema_name",
 }
 # The hash in a made-up name, and the vector length, which older emulators leave out.
 NOISE = re.compile(r"_[0-9A-F]{8,16}\b|\(vector_length=>2\)| vector length 2")
@@ -37,7 +41,8 @@ def test_catalog(both_engines, view):
             f"SELECT {columns} FROM information_schema.{view} WHERE LOWER({columns.split(',')[0]}) "
             "NOT IN ('information_schema', 'spanner_sys', 'pg_catalog')"
         )
-        return sorted(NOISE.sub("", repr(row)) for row in rows)
+        # Spanner lists synonyms, and the emulator does not.
+        return sorted(NOISE.sub("", repr(row)) for row in rows if "SYNONYM" not in row)
 
     embedded, emulator = both_engines
     assert listing(embedded) == listing(emulator)

@@ -10,7 +10,7 @@ ROW = insert("conf_owner", id=1, name="first")
 
 
 def test_resent_commit_gets_the_first_outcome_and_is_not_applied_again(server):
-    commit = server.wire.prepare(ROW, key=ROW)
+    commit = server.wire.prepare(ROW)
     first = server.wire.finish(commit)
     again = server.wire.finish(commit)
     assert again.commit_timestamp == first.commit_timestamp
@@ -19,7 +19,7 @@ def test_resent_commit_gets_the_first_outcome_and_is_not_applied_again(server):
 def test_late_copy_of_a_commit_does_not_overwrite(server):
     server.wire.commit(ROW)
     old = update("conf_owner", id=1, name="old")
-    commit = server.wire.prepare(old, key=old)
+    commit = server.wire.prepare(old)
     server.wire.finish(commit)
     server.wire.commit(update("conf_owner", id=1, name="new"))
     status_of(server.wire.finish, commit)
@@ -28,7 +28,7 @@ def test_late_copy_of_a_commit_does_not_overwrite(server):
 
 def test_resent_commit_that_was_refused_is_refused_again(server):
     server.wire.commit(ROW)
-    commit = server.wire.prepare(ROW, key=ROW)
+    commit = server.wire.prepare(ROW)
     assert [status_of(server.wire.finish, commit)[0] for _ in range(2)] == ["ALREADY_EXISTS"] * 2
 
 
@@ -36,10 +36,10 @@ def test_commit_and_rollback_exclude_each_other(server):
     def roll_back(commit):
         return status_of(server.wire.call, "Rollback", transaction_id=commit["transaction_id"])[0]
 
-    commit = server.wire.prepare(ROW, key=ROW)
+    commit = server.wire.prepare(ROW)
     assert roll_back(commit) == "OK"
     assert status_of(server.wire.finish, commit)[0] == "FAILED_PRECONDITION"
-    commit = server.wire.prepare(ROW, key=ROW)
+    commit = server.wire.prepare(ROW)
     server.wire.finish(commit)
     assert roll_back(commit) == "FAILED_PRECONDITION"
 

@@ -27,6 +27,8 @@ ALTER TABLE conf_child SET ON DELETE NO ACTION;
 ALTER TABLE conf_owner ADD CONSTRAINT named FOREIGN KEY (name) REFERENCES conf_parent (code);
 ALTER TABLE conf_owner DROP CONSTRAINT named;
 DROP INDEX IF EXISTS conf_by_v;
+CREATE ROLE loader;
+GRANT INSERT, UPDATE(id) ON TABLE conf_owner, conf_pet TO ROLE loader;
 DROP TABLE conf_pet;
 DROP TABLE conf_pinned;
 """
@@ -39,7 +41,9 @@ def statements(dialect):
 
 
 def shape(storage):
-    catalog.refresh(storage)
+    listing = catalog.Catalog(storage)
+    for view in catalog.VIEWS:
+        listing.prepare(f"information_schema.{view}", role="")
     views = [f"SELECT * FROM `information_schema.{view}`" for view in catalog.VIEWS]
     return [storage.execute(sql).fetchall() for sql in [*views, "SELECT sql FROM sqlite_master"]]
 

@@ -51,7 +51,7 @@ def test_fail_catches_only_the_next_matching_calls_and_applies_nothing(local, wi
 
     fault = local.faults.next("Commit", 2, when=is_insert).fail("INTERNAL", "oh", retry_after=1.5)
     wire.commit(upsert("T", id=2))
-    error = start_commit(wire, wire.prepare(ROW, key=ROW)).exception()
+    error = start_commit(wire, wire.prepare(ROW)).exception()
     hint = RetryInfo.FromString(dict(error.trailing_metadata())["google.rpc.retryinfo-bin"])
 
     assert (error.code(), error.details()) == (grpc.StatusCode.INTERNAL, "oh")
@@ -62,7 +62,7 @@ def test_fail_catches_only_the_next_matching_calls_and_applies_nothing(local, wi
 
 
 def test_abort_ends_the_transaction_but_never_denies_a_commit(local, wire):
-    aborted, committed = wire.prepare(ROW, key=ROW), wire.prepare(insert("T", id=2), key=ROW)
+    aborted, committed = wire.prepare(ROW), wire.prepare(insert("T", id=2))
     wire.finish(committed)
     local.faults.next("Commit", 2).fail("ABORTED")
     assert status_of(wire.finish, committed)[0] == "OK"
@@ -72,7 +72,7 @@ def test_abort_ends_the_transaction_but_never_denies_a_commit(local, wire):
 
 def test_lost_reply_was_applied_and_the_resent_commit_learns_so(local, wire):
     local.faults.next("write").lose_reply()
-    commit = wire.prepare(ROW, key=ROW)
+    commit = wire.prepare(ROW)
     assert status_of(wire.finish, commit)[0] == "UNAVAILABLE"
     assert ids(local) == [1]
     assert status_of(wire.finish, commit)[0] == "OK"
@@ -80,7 +80,7 @@ def test_lost_reply_was_applied_and_the_resent_commit_learns_so(local, wire):
 
 def test_withheld_reply_was_applied_and_outlasts_the_deadline(local, wire):
     fault = local.faults.next("Commit").withhold_reply()
-    call = start_commit(wire, wire.prepare(ROW, key=ROW), timeout=0.5)
+    call = start_commit(wire, wire.prepare(ROW), timeout=0.5)
     assert call.code() == grpc.StatusCode.DEADLINE_EXCEEDED
     fault.wait()
     fault.release()
@@ -89,7 +89,7 @@ def test_withheld_reply_was_applied_and_outlasts_the_deadline(local, wire):
 
 def test_held_commit_lands_after_its_client_has_left(local, wire):
     fault = local.faults.next("Commit").hold()
-    call = start_commit(wire, wire.prepare(upsert("T", id=1, v=1), key=ROW))
+    call = start_commit(wire, wire.prepare(upsert("T", id=1, v=1)))
     fault.wait()
     call.cancel()
     wire.commit(upsert("T", id=1, v=2))
@@ -116,23 +116,12 @@ def test_effects_chain_and_latency_adds_to_them(local, wire):
 
 def test_commit_answered_with_a_token_waits_for_that_token(local, wire):
     local.faults.next("Commit").ask_again()
-    commit = wire.prepare(ROW, key=ROW)
+    commit = wire.prepare(ROW)
     replies = [wire.call("Commit", **commit) for _ in range(2)]
     assert [reply.HasField("commit_timestamp") for reply in replies] == [False, False]
     assert ids(local) == []
     wire.call("Commit", **commit | {"precommit_token": replies[0].precommit_token, "mutations": []})
     assert ids(local) == [1]
-
-
-def test_multiplexed_commit_needs_its_token(local, wire):
-    commit = wire.prepare(ROW, key=ROW) | {"precommit_token": None}
-    assert wire.call("Commit", **commit).HasField("precommit_token")
-    assert ids(local) == []
-
-
-def test_begin_refuses_a_mutation_key_that_it_cannot_parse(wire):
-    assert status_of(wire.prepare, key=insert("T", id="x"))[0] == "INVALID_ARGUMENT"
-    assert status_of(wire.prepare, key=insert("U", id=1))[0] == "NOT_FOUND"
 
 
 @pytest.mark.parametrize("status", [None, "UNAVAILABLE"])
@@ -198,7 +187,7 @@ def test_sessions_are_lost_and_data_is_kept(local, wire, event):
 
 def test_restart_cuts_a_call_whose_commit_then_never_lands(local, wire):
     fault = local.faults.next("Commit").hold()
-    call = start_commit(wire, wire.prepare(ROW, key=ROW))
+    call = start_commit(wire, wire.prepare(ROW))
     fault.wait()
     local.restart()
     assert call.code() == grpc.StatusCode.UNAVAILABLE
@@ -210,7 +199,7 @@ def test_leaving_the_block_does_not_wait_for_a_held_call():
     with LocalSpanner(DDL, engine="embedded") as local:
         wire = Wire.to(local)
         fault = local.faults.next("Commit").hold()
-        call = start_commit(wire, wire.prepare(ROW, key=ROW))
+        call = start_commit(wire, wire.prepare(ROW))
         fault.wait()
     assert call.code() == grpc.StatusCode.UNAVAILABLE
 

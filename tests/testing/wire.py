@@ -71,6 +71,7 @@ class Wire:
 
     def prepare(self, *mutations, key=None):
         """Begins a transaction, and returns the fields of its Commit."""
+        key = key or mutations[0]
         begun = self.call("BeginTransaction", options={"read_write": {}}, mutation_key=key)
         token = begun.precommit_token if begun.HasField("precommit_token") else None
         return {"transaction_id": begun.id, "precommit_token": token, "mutations": mutations}
@@ -83,7 +84,9 @@ class Wire:
         return reply
 
     def commit(self, *mutations, **fields):
-        return self.finish(self.prepare(*mutations) | fields)
+        """A single-use commit, so that no refusal comes from BeginTransaction."""
+        single_use = {"read_write": {}}
+        return self.call("Commit", single_use_transaction=single_use, mutations=mutations, **fields)
 
     def batch_write(self, *groups):
         return self.call("BatchWrite", mutation_groups=[{"mutations": group} for group in groups])

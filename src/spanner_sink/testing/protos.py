@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from google.cloud.spanner_admin_database_v1 import types as _database
 from google.cloud.spanner_admin_instance_v1 import types as _instance
 from google.cloud.spanner_v1 import types as _spanner
+from google.iam.v1 import iam_policy_pb2
 from google.longrunning import operations_pb2
 from google.protobuf import empty_pb2, struct_pb2, timestamp_pb2
 
@@ -12,7 +13,14 @@ from google.protobuf import empty_pb2, struct_pb2, timestamp_pb2
 class _Messages:
     def __getattr__(self, name: str) -> Any:
         modules = (_spanner, _database, _instance)
-        for module in (*modules, operations_pb2, empty_pb2, struct_pb2, timestamp_pb2):
+        for module in (
+            *modules,
+            iam_policy_pb2,
+            operations_pb2,
+            empty_pb2,
+            struct_pb2,
+            timestamp_pb2,
+        ):
             if found := getattr(module, name, None):
                 setattr(self, name, found.pb() if module in modules else found)
                 return getattr(self, name)
@@ -47,6 +55,7 @@ _REPLIES = {
         "GetDatabase": pb.Database,
         "GetDatabaseDdl": pb.GetDatabaseDdlResponse,
         "UpdateDatabaseDdl": pb.Operation,
+        "TestIamPermissions": pb.TestIamPermissionsResponse,
     },
     "google.spanner.admin.instance.v1.InstanceAdmin": {"CreateInstance": pb.Operation},
     "google.longrunning.Operations": {"GetOperation": pb.Operation},

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from spanner_sink.testing.embedded.model import Column, Index, Schema, Table, quote
+from spanner_sink.testing.embedded.status import invalid
 from spanner_sink.testing.embedded.storage import Storage
 from spanner_sink.testing.embedded.values import Type
 
@@ -15,7 +16,7 @@ VIEWS = {
     "tables": f"{_TABLE} table_type parent_table_name on_delete_action interleave_type "
     "spanner_state",
     "columns": f"{_TABLE} column_name ordinal_position column_default is_nullable spanner_type "
-    "is_generated generation_expression is_stored is_identity spanner_state",
+    "is_generated generation_expression is_stored is_identity is_hidden spanner_state",
     "column_options": f"{_TABLE} column_name option_name option_type option_value",
     "indexes": f"{_TABLE} index_name index_type parent_table_name is_unique is_null_filtered "
     "index_state spanner_is_managed",
@@ -27,8 +28,15 @@ VIEWS = {
     "unique_constraint_name match_option update_rule delete_rule spanner_state",
     "key_column_usage": f"{_CONSTRAINT} {_TABLE} column_name ordinal_position "
     "position_in_unique_constraint",
+    "check_constraints": f"{_CONSTRAINT} check_clause spanner_state",
+    "constraint_column_usage": f"{_TABLE} column_name {_CONSTRAINT}",
+    "column_column_usage": f"{_TABLE} column_name dependent_column",
+    "table_synonyms": f"{_TABLE} synonym_catalog synonym_schema synonym_table_name",
+    "schemata": "catalog_name schema_name",
 }
-_FLAGS = {"is_unique", "is_null_filtered", "spanner_is_managed"}
+_FILTERED = {"tables", "columns", "column_options", "indexes", "index_columns", "key_column_usage"}
+"""The views that show a role only the tables on which it has a privilege."""
+_FLAGS = {"is_unique", "is_null_filtered", "spanner_is_managed", "is_hidden"}
 _POSTGRESQL_NAMES = {
     "BOOL": "boolean",
     "INT64": "bigint",
@@ -46,20 +54,35 @@ _POSTGRESQL_NAMES = {
 Entry = tuple[str, tuple[Any, ...]]
 
 
-def refresh(storage: Storage) -> None:
-    schema = storage.schema
-    rows = defaultdict(list)
-    for view, row in _Catalog(schema).entries():
-        rows[view].append(row)
-    with storage.atomic():
-        for view, table in _own_tables(schema).items():
-            name = quote(f"information_schema.{view}")
+class Catalog:
+    """Fills a view when a query needs it, with what that query's role may see."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._rows: defaultdict[str, list[tuple[Any, ...]]] = defaultdict(list)
+        self._filled: set[str] = set()
+        self._made_for: tuple[int, str] | None = None
+
+    def prepare(self, name: str, role: str) -> None:
+        storage, view = self._storage, name.lower().partition(".")[2]
+        if view not in VIEWS:
+            raise invalid(f"Table not found: {name}")
+        if self._made_for != (len(storage.statements), role):
+            self._made_for = len(storage.statements), role
+            self._rows.clear()
+            self._filled.clear()
+            for each, row in _Entries(storage.schema).visible_to(role):
+                self._rows[each].append(row)
+        if view not in self._filled:
+            self._filled.add(view)
+            table = _own_tables(storage.schema)[view]
             columns = [storage.declare(c.name, c.type) for c in table.columns.values()]
-            storage.execute(f"CREATE TABLE IF NOT EXISTS {name} ({', '.join(columns)})")
-            storage.execute(f"DELETE FROM {name}")
-            # Backwards, to catch a query that counts on an order that it did not ask for.
-            insert = f"INSERT INTO {name} VALUES ({', '.join('?' * len(columns))})"
-            storage.connection.executemany(insert, reversed(rows[view]))
+            with storage.atomic():
+                storage.execute(f"CREATE TABLE IF NOT EXISTS {quote(name)} ({', '.join(columns)})")
+                storage.execute(f"DELETE FROM {quote(name)}")
+                # Backwards, to catch a query that counts on an order that it did not ask for.
+                insert = f"INSERT INTO {quote(name)} VALUES ({', '.join('?' * len(columns))})"
+                storage.connection.executemany(insert, reversed(self._rows[view]))
 
 
 def _own_tables(schema: Schema) -> dict[str, Table]:
@@ -70,9 +93,14 @@ def _own_tables(schema: Schema) -> dict[str, Table]:
         )
 
     spell = str.lower if schema.postgresql else str.upper
+    views = dict(VIEWS)
+    if schema.postgresql:
+        views["table_synonyms"] = views["table_synonyms"].replace(
+            _TABLE, "catalog schema table_name"
+        )
     return {
         view: Table(spell(f"information_schema.{view}"), {n: column(n) for n in names.split()})
-        for view, names in VIEWS.items()
+        for view, names in views.items()
     }
 
 
@@ -80,7 +108,7 @@ def _yes(flag: object) -> str:
     return "YES" if flag else "NO"
 
 
-class _Catalog:
+class _Entries:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self.postgresql = schema.postgresql
@@ -90,23 +118,32 @@ class _Catalog:
         namespace, _, name = path.rpartition(".")
         return "", namespace or self.default_schema, name
 
-    def entries(self) -> Iterator[Entry]:
+    def visible_to(self, role: str) -> Iterator[Entry]:
         option = ("character varying", "POSTGRESQL")
         option = option if self.postgresql else ("STRING", "GOOGLE_STANDARD_SQL")
         yield "database_options", ("", self.default_schema, "database_dialect", *option)
+        for name in (self.default_schema, *sorted(self.schema.namespaces)):
+            yield "schemata", ("", name)
         for view in _own_tables(self.schema).values():
             yield "tables", (*self.place(view.name), "VIEW", None, None, None, None)
             yield from self.columns(view)
         for table in self.schema.tables.values():
-            parent = self.place(table.parent.name)[2] if table.parent else None
-            interleave = parent and ("IN PARENT" if table.on_delete else "IN")
-            about = ("BASE TABLE", parent, table.on_delete, interleave, "COMMITTED")
-            yield "tables", (*self.place(table.name), *about)
-            yield from self.columns(table)
-            yield from self.index(table, Index("PRIMARY_KEY", table.key, unique=True))
-            for index in table.indexes:
-                yield from self.index(table, index)
-            yield from self.constraints(table)
+            seen = self.schema.roles.sees(role, table.name)
+            yield from (entry for entry in self.table(table) if seen or entry[0] not in _FILTERED)
+
+    def table(self, table: Table) -> Iterator[Entry]:
+        parent = self.place(table.parent.name)[2] if table.parent else None
+        interleave = parent and ("IN PARENT" if table.on_delete else "IN")
+        about = ("BASE TABLE", parent, table.on_delete, interleave, "COMMITTED")
+        yield "tables", (*self.place(table.name), *about)
+        if table.synonym:
+            yield "tables", (*self.place(table.synonym), "SYNONYM", None, None, None, "COMMITTED")
+            yield "table_synonyms", (*self.place(table.name), *self.place(table.synonym))
+        yield from self.columns(table)
+        yield from self.index(table, Index("PRIMARY_KEY", table.key, unique=True))
+        for index in table.indexes:
+            yield from self.index(table, index)
+        yield from self.constraints(table)
 
     def type_name(self, column: Column) -> str:
         type_, vector = column.type, column.type.vector_length
@@ -128,7 +165,10 @@ class _Catalog:
             stamped = column.commit_timestamp and self.postgresql
             type_name = "spanner.commit_timestamp" if stamped else self.type_name(column)
             about = (position, default, _yes(column.nullable), type_name)
-            yield "columns", (*place, *about, *generation, _yes(column.identity), "COMMITTED")
+            flags = (_yes(column.identity), (_yes if self.postgresql else bool)(column.hidden))
+            yield "columns", (*place, *about, *generation, *flags, "COMMITTED")
+            for source in table.inputs(column.generated) if column.generated else ():
+                yield "column_column_usage", (*place[:3], source.name, column.name)
             if column.commit_timestamp and not self.postgresql:
                 yield "column_options", (*place, "allow_commit_timestamp", "BOOL", "TRUE")
 
@@ -160,18 +200,32 @@ class _Catalog:
             for position, column in enumerate(columns, 1):
                 target = position if kind == "FOREIGN KEY" else None
                 yield "key_column_usage", (*names, column.name, position, target)
+            if kind != "FOREIGN KEY":
+                yield from uses(name, table, columns)
+
+        def uses(name: str, owner: Table, columns: Sequence[Column]) -> Iterator[Entry]:
+            for column in columns:
+                used = (*self.place(owner.name), column.name)
+                yield "constraint_column_usage", (*used, *place[:2], name)
+
+        def check(name: str, clause: str, columns: Sequence[Column]) -> Iterator[Entry]:
+            yield from constraint(name, "CHECK")
+            yield "check_constraints", (*place[:2], name, clause, "COMMITTED")
+            yield from uses(name, table, columns)
 
         yield from constraint(f"PK_{place[2]}", "PRIMARY KEY", table.key_columns)
         for column in table.columns.values():
             if not column.nullable:
-                yield from constraint(f"CK_IS_NOT_NULL_{place[2]}_{column.name}", "CHECK")
-        for name in table.checks:
-            yield from constraint(name, "CHECK")
+                name = f"CK_IS_NOT_NULL_{place[2]}_{column.name}"
+                yield from check(name, f"{column.name} IS NOT NULL", [column])
+        for name, expression in table.checks.items():
+            yield from check(name, expression.text, table.inputs(expression))
         for index in table.indexes:
             if index.managed and index.unique:
                 yield from constraint(self.place(index.name)[2], "UNIQUE", index.columns)
         for key in table.foreign_keys:
             yield from constraint(key.name, "FOREIGN KEY", key.columns, key.enforced)
+            yield from uses(key.name, key.referenced, key.referenced_columns)
             *target, name = self.place(key.referenced.name)
             unique = [self.place(index.name)[2] for index in key.indexes if index.unique]
             names = (*place[:2], key.name, *target, unique[0] if unique else f"PK_{name}")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from spanner_sink.testing.embedded.cursor import Cursor
+from spanner_sink.testing.embedded.grants import change_roles
 from spanner_sink.testing.embedded.model import (
     Column,
     Expression,
@@ -30,9 +31,9 @@ _WITHOUT_EFFECT = [
     *(
         f"{verb} {thing}"
         for verb in ("CREATE", "ALTER", "DROP")
-        for thing in ("VIEW", "SEQUENCE", "CHANGE STREAM", "ROLE", "LOCALITY GROUP")
+        for thing in ("VIEW", "SEQUENCE", "CHANGE STREAM", "LOCALITY GROUP")
     ),
-    *("CREATE OR REPLACE VIEW", "ALTER DATABASE", "GRANT", "REVOKE", "ANALYZE"),
+    *("CREATE OR REPLACE VIEW", "ALTER DATABASE", "ANALYZE"),
 ]
 _NOT_KEYS = {"ARRAY", "JSON", "PG_JSONB", "PG_NUMERIC", "FLOAT32"}
 _NEXT_VALUE = Expression("", "nextval()", frozenset())
@@ -55,7 +56,7 @@ class _Statement(Cursor):
         self.primary_keys: list[list[_NamedPart]] = []
 
     def run(self, protos: Mapping[str, str]) -> None:
-        if self.accept(*_WITHOUT_EFFECT):
+        if self.accept(*_WITHOUT_EFFECT) or change_roles(self):
             return
         if self.accept("CREATE TABLE"):
             self.create_table()
@@ -120,8 +121,8 @@ class _Statement(Cursor):
         self.changed.append(table)
         self.listed(lambda: self.constraint(table) or self.add_column(table))
         if not self.primary_keys:
-            self.expect("PRIMARY KEY")
-            self.primary_keys.append(self.listed(self.key_part))
+            given = self.accept("PRIMARY KEY")
+            self.primary_keys.append(self.listed(self.key_part) if given else self.row_id(table))
         table.key = self.key(table, self.primary_keys.pop())
         for column in table.key_columns:
             column.nullable &= not self.postgresql
@@ -135,6 +136,15 @@ class _Statement(Cursor):
                 self.position = len(self.tokens)
             else:
                 self.span()
+
+    def row_id(self, table: Table) -> list[_NamedPart]:
+        """Adds the hidden key of a table that declares none."""
+        if "rowid" in table.columns:
+            raise precondition(f"Table {table.name} has a column named rowid but no primary key")
+        column = Column("rowid", Type("INT64"), False, _NEXT_VALUE, identity=True, hidden=True)
+        column.parse = parser(column.type, f"{table.name}.rowid")
+        table.columns["rowid"] = column
+        return [("rowid", False, self.postgresql)]
 
     def key_part(self) -> _NamedPart:
         name, descending = self.name(), self.accept("ASC", "DESC") == "DESC"
@@ -183,7 +193,10 @@ class _Statement(Cursor):
     def column(self, table: Table) -> Column:
         name = self.name()
         stamped = self.postgresql and self.accept("SPANNER . COMMIT_TIMESTAMP")
-        column = Column(name, Type("TIMESTAMP") if stamped else self.type())
+        if self.postgresql and self.accept("SERIAL", "BIGSERIAL", "SERIAL4", "SERIAL8"):
+            column = Column(name, Type("INT64"), False, _NEXT_VALUE, identity=True)
+        else:
+            column = Column(name, Type("TIMESTAMP") if stamped else self.type())
         column.commit_timestamp = bool(stamped)
         column.parse = parser(column.type, f"{table.name}.{name}")
         while True:
@@ -202,7 +215,9 @@ class _Statement(Cursor):
                 self.column_options(column)
             elif self.accept("PRIMARY KEY"):
                 self.primary_keys.append([(name, False, self.postgresql)])
-            elif not (self.accept("HIDDEN") or (self.postgresql and self.constraint(table, name))):
+            elif self.accept("HIDDEN"):
+                column.hidden = True
+            elif not (self.postgresql and self.constraint(table, name)):
                 return column
 
     def column_options(self, column: Column) -> None:
@@ -438,8 +453,9 @@ class _Statement(Cursor):
             if new.generated or column.generated:
                 raise lacks("altering a generated column")
             type_, column.nullable, column.default = new.type, new.nullable, new.default
-        if replace(type_, length=None) != replace(column.type, length=None):
-            raise lacks("a change of type, other than of its length")
+        recoded = {type_.scalar_kind, column.type.scalar_kind} == {"STRING", "BYTES"}
+        if not recoded and replace(type_, length=None) != replace(column.type, length=None):
+            raise lacks("a change of type, other than of its length or between STRING and BYTES")
         column.type, column.parse = type_, parser(type_, f"{table.name}.{column.name}")
 
 

@@ -6,7 +6,6 @@ import itertools
 import math
 import re
 import sqlite3
-import time
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,7 +16,6 @@ from spanner_sink.testing.embedded.values import (
     COMMIT_TIMESTAMP,
     EXACT,
     timestamp_literal,
-    timestamp_text,
 )
 from spanner_sink.testing.lexer import Token
 
@@ -28,6 +26,8 @@ _CASTS = {
 }
 _TYPED_LITERALS = {"DATE", "TIMESTAMP", "TIMESTAMPTZ", "NUMERIC", "JSON", "JSONB"}
 _RENAMED = {"IF": "iif", "CURRENT_TIMESTAMP": "now", "CURRENT_DATE": "today"}
+_AFTER_TABLE = {"WHERE", "JOIN", "LEFT", "INNER", "CROSS", "ON", "ORDER", "GROUP", "LIMIT", "UNION"}
+_QUANTIFIERS = {("=", "ANY", "("): "IN", ("<>", "ALL", "("): "NOT IN", ("!=", "ALL", "("): "NOT IN"}
 
 
 def identifier(token: Token, postgresql: bool) -> str:
@@ -50,6 +50,36 @@ def _literal(token: Token, postgresql: bool) -> str:
     return f"x'{value.hex()}'" if isinstance(value, bytes) else "'" + value.replace("'", "''") + "'"
 
 
+def _parameter(token: Token, postgresql: bool) -> str:
+    return f"p{token.text[1:]}" if postgresql else token.text[1:].lower()
+
+
+def _unnest(
+    tokens: Sequence[Token], words: list[str], start: int, postgresql: bool
+) -> tuple[str, int]:
+    """An array as a subquery, and how many tokens that replaces. A parameter is held in a table."""
+    operator = _QUANTIFIERS.get((words[start], words[start + 1], words[start + 2]), "")
+    first = end = words.index("(", start) + 1
+    depth = 1
+    while depth and end < len(tokens):
+        depth += (words[end] == "(") - (words[end] == ")")
+        end += 1
+    if depth or end == first + 1:
+        raise invalid("Expected an array in brackets")
+    if tokens[first].kind == "parameter":
+        columns, source = "*", quote("@" + _parameter(tokens[first], postgresql))
+    else:
+        array = " ".join(translate(tokens[first : end - 1], postgresql))
+        columns, source = "value", f"json_each({array})"
+    if not operator and words[start - 1] != "IN":
+        # The alias of an array of scalars also names its one column.
+        alias = end + (words[end] == "AS")
+        if words[alias] and (words[alias], ".") not in itertools.pairwise(words):
+            named = tokens[alias].kind == "word" and words[alias] not in _AFTER_TABLE
+            columns = f"value AS {tokens[alias].text}" if named else columns
+    return f"{operator} (SELECT {columns} FROM {source})", end - start
+
+
 def translate(
     tokens: Sequence[Token], postgresql: bool, table_name: Callable[[str], str | None] | None = None
 ) -> list[str]:
@@ -66,12 +96,22 @@ def translate(
         if token.kind == "string":
             piece = _literal(token, postgresql)
         elif token.kind == "parameter":
-            piece = ":" + (f"p{piece[1:]}" if postgresql else piece[1:].lower())
+            piece = ":" + _parameter(token, postgresql)
+        elif (word, after) == ("UNNEST", "(") or (word, after, third) in _QUANTIFIERS:
+            piece, width = _unnest(tokens, words, position, postgresql)
+        elif (word, after) == ("@", "{") and "}" in words[position:]:
+            piece, width = "", words.index("}", position) + 1 - position
+        elif (word, after) == ("FOR", "UPDATE"):
+            piece, width = "", 2
+        elif (word, after) == ("STRUCT", "<") and ">" in words[position:]:
+            piece, width = "", words.index(">", position) + 1 - position
+        elif (word, after) == ("STRUCT", "("):
+            piece = ""
         elif word == "/" and not postgresql:
             piece = "* 1.0 /"
         elif word == "::":
             # Such casts mostly give a literal its type, which SQLite takes from the column.
-            if not position or tokens[position - 1].kind not in ("string", "number"):
+            if not position or tokens[position - 1].kind not in ("string", "number", "parameter"):
                 raise lacks(":: on anything but a literal")
             piece, width = "", 2
         elif word in ("[", "]"):
@@ -133,15 +173,15 @@ def _strict(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *arguments: None if None in arguments else function(*arguments)
 
 
-def install(connection: sqlite3.Connection) -> None:
+def install(connection: sqlite3.Connection, now: Callable[[], str]) -> None:
     counter = itertools.count(1)
 
     def next_value(*_: Any) -> int:
         return int(f"{next(counter):063b}"[::-1], 2)
 
     functions: dict[str, Callable[..., Any]] = {
-        "now": lambda: timestamp_text(time.time_ns() // 1000),
-        "today": lambda: time.strftime("%Y-%m-%d", time.gmtime()),
+        "now": now,
+        "today": lambda: now()[:10],
         "pending_commit_timestamp": lambda: COMMIT_TIMESTAMP,
         "generate_uuid": lambda: str(uuid.uuid4()),
         "new_uuid": lambda: str(uuid.uuid4()),
@@ -151,6 +191,7 @@ def install(connection: sqlite3.Connection) -> None:
         "lower": lambda text: text.lower(),
         "upper": lambda text: text.upper(),
         "char_length": len,
+        "byte_length": lambda value: len(value.encode() if isinstance(value, str) else value),
         "concat": lambda *parts: parts[0][:0].join(parts),
         "starts_with": lambda text, prefix: text.startswith(prefix),
         "ends_with": lambda text, suffix: text.endswith(suffix),

@@ -9,10 +9,29 @@ from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
 from spanner_sink.testing.embedded.service import SERVED, BatchPlan, Service
+from spanner_sink.testing.embedded.sessions import outcome_unknown
 from spanner_sink.testing.embedded.status import Code, Refusal, injected
-from spanner_sink.testing.protos import WRITES
+from spanner_sink.testing.protos import WRITES, pb
 
 Status: TypeAlias = str | Code
+
+_READ_WRITE = "spanner.databases.beginOrRollbackReadWriteTransaction"
+_PERMISSIONS = {
+    "CreateSession": "spanner.sessions.create",
+    "BatchCreateSessions": "spanner.sessions.create",
+    "GetSession": "spanner.sessions.get",
+    "DeleteSession": "spanner.sessions.delete",
+    "BeginTransaction": _READ_WRITE,
+    "Rollback": _READ_WRITE,
+    "Commit": "spanner.databases.write",
+    "BatchWrite": "spanner.databases.write",
+    "StreamingRead": "spanner.databases.read",
+    "ExecuteStreamingSql": "spanner.databases.select",
+    "GetDatabase": "spanner.databases.get",
+    "GetDatabaseDdl": "spanner.databases.getDdl",
+    "UpdateDatabaseDdl": "spanner.databases.updateDdl",
+    "GetOperation": "spanner.databaseOperations.get",
+}
 
 
 @dataclass
@@ -140,6 +159,27 @@ class Fault:
 
         return self._then(effect)
 
+    def forget_outcome(self, *, applied: bool = True) -> Self:
+        """Answers a Commit, and every later copy of it, with UNKNOWN: Spanner has lost track."""
+
+        def effect(call: Call) -> None:
+            if applied:
+                _quietly(replace(call))
+            if call.method == "Commit":
+                call.service.forget(call.request)
+            raise outcome_unknown()
+
+        return self._then(effect)
+
+    def leave_running(self) -> Self:
+        """Answers an UpdateDatabaseDdl or a GetOperation with an operation that is not done."""
+
+        def effect(call: Call) -> None:
+            call.proceed()
+            call.replies = [pb.Operation(name=reply.name) for reply in call.replies]
+
+        return self._then(effect)
+
     def acknowledge_only(
         self, indexes: Collection[int], status: Status | None = None, *, apply_rest: bool = False
     ) -> Self:
@@ -229,6 +269,7 @@ class Faults:
         self._scripted: list[Fault] = []
         self._outage: Fault | None = None
         self._chaos: list[Fault] = []
+        self._denied: frozenset[str] = frozenset()
         self._shuffle: random.Random | None = None
         self._stopped = False
 
@@ -260,6 +301,10 @@ class Faults:
         """Fails every call of `method` ("write" for every write) until `clear`."""
         self._outage = self._fault(method).fail(status, message, retry_after=retry_after)
         return self._outage
+
+    def deny(self, *permissions: str) -> None:
+        """Takes IAM permissions, such as "spanner.databases.write", from callers until `clear`."""
+        self._denied |= frozenset(permissions)
 
     def chaos(
         self,
@@ -301,7 +346,7 @@ class Faults:
         with self._changed:
             faults = [*self._scripted, *self._chaos]
             self._scripted, self._chaos, self._outage = [], [], None
-            self.latency, self._shuffle = 0.0, None
+            self.latency, self._shuffle, self._denied = 0.0, None, frozenset()
         for fault in faults:
             fault.release()
 
@@ -313,7 +358,21 @@ class Faults:
             raise ValueError(f"method is {method!r}, not write, any or one of {sorted(SERVED)}")
         return Fault(self, methods, times, when or (lambda _: True))
 
+    def _authorize(self, call: Call) -> None:
+        needed = _PERMISSIONS.get(call.method)
+        if call.method == "BeginTransaction" and call.request.options.HasField("read_only"):
+            needed = "spanner.databases.beginReadOnlyTransaction"
+        if needed in self._denied:
+            raise Refusal(
+                Code.PERMISSION_DENIED,
+                f"Caller is missing IAM permission {needed} on resource {call.service.database}.",
+            )
+        if call.method == "TestIamPermissions":
+            asked = call.request.permissions
+            asked[:] = [permission for permission in asked if permission not in self._denied]
+
     def run(self, call: Call) -> None:
+        self._authorize(call)
         with self._changed:
             if call.method == "BatchWrite":
                 call.plan = BatchPlan([[i] for i in range(len(call.request.mutation_groups))])

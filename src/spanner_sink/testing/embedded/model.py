@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from spanner_sink.testing.embedded.roles import Roles
 from spanner_sink.testing.embedded.status import not_found
 from spanner_sink.testing.embedded.values import Type
 
@@ -32,6 +33,7 @@ class Column:
     generated: Expression | None = None
     stored: bool = False
     identity: bool = False
+    hidden: bool = False
     commit_timestamp: bool = False
     parse: Callable[[Any], Any] = field(init=False, repr=False)
 
@@ -110,6 +112,7 @@ class Schema:
     namespaces: set[str] = field(default_factory=set)
     proto_bundle: dict[str, str] = field(default_factory=dict)
     """PROTO or ENUM, by full name."""
+    roles: Roles = field(default_factory=Roles)
 
     def find(self, name: str) -> Table | None:
         return self.tables.get(name.lower()) or self.synonyms.get(name.lower())

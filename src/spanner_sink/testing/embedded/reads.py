@@ -1,22 +1,17 @@
-"""Reads by key set and simple SELECTs, and the stream of chunks that carries their rows."""
+"""Reads by key set, and the stream of chunks that carries the rows of a read or a query."""
 
-import sqlite3
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from spanner_sink.testing.embedded import catalog
-from spanner_sink.testing.embedded.dialect import translate
 from spanner_sink.testing.embedded.keysets import Condition, equal, order_by, parse_key_set, within
 from spanner_sink.testing.embedded.model import quote
-from spanner_sink.testing.embedded.status import invalid, lacks, not_found
+from spanner_sink.testing.embedded.sessions import Session
+from spanner_sink.testing.embedded.status import invalid, not_found
 from spanner_sink.testing.embedded.storage import ROW_ID, Storage, present
-from spanner_sink.testing.embedded.values import Type, parser, to_wire
-from spanner_sink.testing.lexer import tokenize
-from spanner_sink.testing.protos import TypeCode, pb
+from spanner_sink.testing.embedded.values import Type, to_wire
+from spanner_sink.testing.protos import pb
 
 CHUNK_CHARACTERS = 1 << 18  # At most 1 MiB of UTF-8, well within gRPC's default message limit.
-
-_INFERRED = {int: "INT64", float: "FLOAT64", str: "STRING", bytes: "BYTES"}
 
 
 class Result(NamedTuple):
@@ -24,8 +19,9 @@ class Result(NamedTuple):
     rows: list[Any]
 
 
-def read(storage: Storage, request: Any) -> Result:
+def read(storage: Storage, request: Any, session: Session) -> Result:
     table = storage.schema.table(request.table)
+    storage.schema.roles.check(session.role, "read", table.name)
     columns = [table.column(name) for name in request.columns]
     parts, order, indexed = table.key, table.key, "1"
     if request.index:
@@ -63,80 +59,10 @@ def read(storage: Storage, request: Any) -> Result:
     return Result([(column.name, column.type) for column in columns], rows.fetchall())
 
 
-def query(storage: Storage, request: Any) -> Result:
-    schema = storage.schema
-
-    def table_name(name: str) -> str | None:
-        namespace, _, view = name.lower().partition(".")
-        if namespace == "information_schema":
-            if view not in catalog.VIEWS:
-                raise invalid(f"Table not found: {name}")
-            return name
-        table = schema.find(name.removeprefix("public.") if schema.postgresql else name)
-        return table.name if table else None
-
-    tokens = list(tokenize(request.sql.rstrip("; \n"), schema.postgresql))
-    if not tokens or tokens[0].text.upper() not in ("SELECT", "WITH"):
-        raise lacks("SQL other than SELECT")
-    pieces = translate(tokens, schema.postgresql, table_name)
-    parameters = {
-        name.lower(): _parameter(value, request.param_types.get(name))
-        for name, value in request.params.fields.items()
-    }
-    storage.execute("PRAGMA query_only = ON")
-    try:
-        cursor = storage.execute(" ".join(pieces), parameters)
-        rows = cursor.fetchall()
-    except (sqlite3.Error, ValueError, ArithmeticError) as error:
-        message = str(error).replace("no such table", "Table not found")
-        raise invalid(f"{message} (the embedded engine runs simple SELECTs, on SQLite)") from None
-    finally:
-        storage.execute("PRAGMA query_only = OFF")
-
-    declared = _declared_types(storage, pieces)
-    fields, kept = [], []
-    for i, (name, *_) in enumerate(cursor.description):
-        if name != ROW_ID.strip("`"):
-            sample = next((row[i] for row in rows if row[i] is not None), 0)
-            type_ = declared.get(i) or Type(_INFERRED[type(sample)])
-            fields.append((name if name.isidentifier() else "", type_))
-            kept.append(i)
-    return Result(fields, [[row[i] for i in kept] for row in rows])
-
-
-def _parameter(value: Any, type_: Any) -> Any:
-    if type_ is None:
-        field = value.WhichOneof("kind")
-        if field in ("list_value", "struct_value"):
-            raise lacks("array and struct parameters")
-        return None if field in ("null_value", None) else getattr(value, field)
-    if type_.code in (TypeCode.ARRAY, TypeCode.STRUCT, TypeCode.INTERVAL, 0):
-        raise lacks(f"{TypeCode(type_.code).name} parameters")
-    return parser(Type(TypeCode(type_.code).name), "parameter")(value)
-
-
-def _declared_types(storage: Storage, pieces: list[str]) -> dict[int, Type]:
-    """The types of the result columns that are a table's columns, or their MIN, MAX or SUM."""
-    # SQLite tells such types only for a view, and only for a bare column.
-    bare = [
-        "NULL" if piece.startswith(":") else piece
-        for piece, after in zip(pieces, [*pieces[1:], ""], strict=True)
-        if not (piece.upper() in ("MIN", "MAX", "SUM") and after == "(")
-    ]
-    try:
-        storage.execute(f"CREATE TEMP VIEW `result types` AS {' '.join(bare)}")
-        columns = storage.execute("PRAGMA table_info(`result types`)").fetchall()
-    except sqlite3.Error:
-        raise lacks("this query") from None
-    finally:
-        storage.execute("DROP VIEW IF EXISTS temp.`result types`")
-    return {i: storage.declared[name] for i, _, name, *_ in columns if name in storage.declared}
-
-
-def stream(result: Result, transaction: Any) -> Iterator[Any]:
+def stream(result: Result, transaction: Any, token: Any) -> Iterator[Any]:
     """PartialResultSets. As on Spanner, a message may end within a row, a string or an array."""
     fields = [{"name": name, "type_": type_.proto()} for name, type_ in result.fields]
-    part = pb.PartialResultSet(metadata={"row_type": {"fields": fields}})
+    part = pb.PartialResultSet(metadata={"row_type": {"fields": fields}}, precommit_token=token)
     if transaction is not None:
         part.metadata.transaction.CopyFrom(transaction)
     kinds = [type_.scalar_kind for _, type_ in result.fields]

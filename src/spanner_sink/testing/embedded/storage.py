@@ -46,10 +46,15 @@ class Storage:
         self.execute = self.connection.execute
         for pragma in ("journal_mode = MEMORY", "synchronous = OFF", "cache_size = -32768"):
             self.execute(f"PRAGMA {pragma}")
-        dialect.install(self.connection)
+        self.now = ""
+        """What CURRENT_TIMESTAMP() gives."""
+        self.version = 0
+        """Rises whenever rows or the schema may have changed."""
+        dialect.install(self.connection, lambda: self.now)
 
     @contextmanager
     def atomic(self) -> Iterator[None]:
+        self.version += 1
         self.execute("BEGIN")
         with self.connection:
             yield
@@ -126,9 +131,12 @@ class Storage:
         for _, index, *_ in self.execute(f"PRAGMA index_list({name})").fetchall():
             if indexes.pop(index, None) is None:
                 self.execute(f"DROP INDEX {quote(index)}")
-        for _, present, *_ in self.execute(f"PRAGMA table_info({name})").fetchall()[1:]:
-            if wanted.pop(present, None) is None:
+        for _, present, spelling, *_ in self.execute(f"PRAGMA table_info({name})").fetchall()[1:]:
+            kept = wanted.pop(present, None)
+            if kept is None:
                 self.execute(f"ALTER TABLE {name} DROP COLUMN {quote(present)}")
+            elif kept.type.kind != self.declared[spelling].kind:
+                self._convert(table, kept)
         for column in wanted.values():
             self.execute(f"ALTER TABLE {name} ADD COLUMN {self.declare(column.name, column.type)}")
             if column.default or column.generated:
@@ -138,7 +146,24 @@ class Storage:
         for index, columns in indexes.items():
             if columns:
                 listed = ", ".join(map(exact, columns))
-                self.execute(f"CREATE INDEX {quote(index)} ON {name} ({listed})")
+                self.execute(f"CREATE INDEX IF NOT EXISTS {quote(index)} ON {name} ({listed})")
+
+    def _convert(self, table: Table, column: Column) -> None:
+        """Turns a STRING column into BYTES, or back. It keeps its place among the columns."""
+        name = quote(table.name)
+        position = list(table.columns.values()).index(column) + 1
+        rows = [list(row) for row in self.execute(f"SELECT * FROM {name}")]
+        for row in rows:
+            if (value := row[position]) is not None:
+                try:
+                    row[position] = value.encode() if isinstance(value, str) else value.decode()
+                except UnicodeDecodeError:
+                    message = f"Column {table.name}.{column.name} holds bytes that are not UTF-8"
+                    raise precondition(message) from None
+        self.execute(f"DROP TABLE {name}")
+        self._reshape(table)
+        insert = f"INSERT INTO {name} VALUES (?{', ?' * len(table.columns)})"
+        self.connection.executemany(insert, rows)
 
     def _verify(self, table: Table) -> None:
         """Checks that the rows already there obey the schema, and that SQLite can compute it."""

@@ -1,7 +1,8 @@
 """Applies the mutations of one commit, in order, under Spanner's rules.
 
-Keys, NOT NULL, CHECK and interleaving are checked as each row is written. Unique indexes and
-foreign keys are checked after the last mutation, so a commit may break them on its way.
+Keys, NOT NULL, CHECK and interleaving are checked as each row is written. Unique indexes, foreign
+keys, and NOT NULL on a value that Spanner computes are checked after the last mutation, so a
+commit may break them on its way.
 """
 
 from collections import defaultdict, deque
@@ -86,7 +87,10 @@ class _Plan:
         self.defaults = [c for c in everything if c.default and c not in columns]
         self.generated = generated_order(table)
         self.computes_key = any(c not in columns and (c.default or c.generated) for c in key)
-        self.required = [column for column in everything if not column.nullable]
+        required = [column for column in everything if not column.nullable]
+        computed = {*self.defaults, *self.generated}.difference(key)
+        self.required = [column for column in required if column not in computed]
+        self.required_at_end = [column for column in required if column in computed]
         self.timestamps = [c for c in columns if c.type.scalar_kind == "TIMESTAMP"]
         keys = [(f"table {table.name}", key)]
         keys += [(f"index {index.name}", [*index.columns, *key]) for index in table.indexes]
@@ -141,7 +145,9 @@ def _widest(column: Column) -> int:
 
 def _cells(operation: str, table: Table, given: Sequence[Column], computed: list[Column]) -> int:
     """What one row counts towards the mutation limit."""
-    cells = len({*given, *table.key_columns}) + (len(computed) + len(table.key) if computed else 0)
+    cells = len({*given, *table.key_columns})
+    if automatic := sum(bool(c.default or c.generated) for c in table.columns.values()):
+        cells = len(given) + automatic + len(table.key)
     for index in table.indexes:
         held = len({*index.columns, *index.storing} & {*given, *computed})
         cells += max(held, operation != "update")
@@ -156,6 +162,7 @@ class Transaction:
         self.count = 0
         self._plans: dict[tuple[Any, ...], _Plan] = {}
         self._unique: dict[tuple[Table, Index, Key], None] = {}
+        self._incomplete: dict[tuple[Table, Column, Key], None] = {}
         self._foreign: dict[tuple[ForeignKey, Key], bool] = {}
         """The values to verify, and whether it was the referenced row that changed."""
         self._written: set[tuple[Table, Key]] = set()
@@ -163,8 +170,10 @@ class Transaction:
         self._deleted_ranges: defaultdict[Table, list[Condition]] = defaultdict(list)
         self._restored: set[tuple[Table, Key]] = set()
 
-    def apply(self, mutations: Iterable[Any]) -> None:
+    def apply(self, mutations: Iterable[Any], role: str = "") -> None:
         parsed = [parse_mutation(self.storage.schema, mutation) for mutation in mutations]
+        for operation, table, *_ in parsed:
+            self.storage.schema.roles.check(role, operation, table.name)
         with self.storage.atomic():
             for operation, table, columns, body in parsed:
                 if operation == "delete":
@@ -216,6 +225,9 @@ class Transaction:
             self._compute(table, plan.defaults + plan.generated, row)
 
         self._check_required(table, plan.required, row)
+        for column in plan.required_at_end:
+            if row[column.name] is None:
+                self._incomplete[table, column, key] = None
         if old and operation == "insert":
             raise Refusal(
                 Code.ALREADY_EXISTS, f"Table {table.name}: Row {_show(key)} already exists."
@@ -360,6 +372,9 @@ class Transaction:
 
     def _verify(self) -> None:
         exists = self.storage.exists
+        for table, column, values in self._incomplete:
+            if exists(table, [*table.key_columns, column], (*values, None)):
+                raise _null(table, column)
         for table, index, values in self._unique:
             where = f"{equal(index.columns)} AND {present(index.required)}"
             second = f"SELECT 1 FROM {quote(table.name)} WHERE {where} LIMIT 1 OFFSET 1"
