@@ -1,6 +1,6 @@
 import pytest
 
-from spanner_sink.files import records
+from spanner_sink.files.text import records
 from spanner_sink.testing import LocalSpanner
 from tests.files.support import DDL, Database
 

@@ -3,6 +3,7 @@
 import io
 import json
 import sys
+from collections import Counter
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,11 @@ from pathlib import Path
 from hypothesis import settings
 
 from spanner_sink import DeadLetters, Mutation, SpannerWriter, cli
+from spanner_sink.files.choices import Choices
+from spanner_sink.files.discovery import Inputs
+from spanner_sink.files.settings import Settings
+from spanner_sink.files.summary import Summary
+from spanner_sink.files.target import Target
 
 quick = settings(max_examples=200, derandomize=True, deadline=None, database=None)
 
@@ -67,6 +73,7 @@ class Database:
         """`files` is a name, or maps names to the contents to give them."""
         if isinstance(files, dict):
             for name, content in files.items():
+                Path(name).parent.mkdir(parents=True, exist_ok=True)
                 Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
         names = [files] if isinstance(files, str) else files
         return self._run("load", *names, *flags, code=code)
@@ -86,6 +93,13 @@ class Database:
         result = run(*arguments, *self.flags, "--json")
         assert result.code == code, result
         return result
+
+
+def target_for(path, table, **settings):
+    """For tests that call a format's reader directly."""
+    settings = Settings(**settings)
+    (source,) = Inputs([str(path)], settings, table.name, Counter()).sources
+    return Target(source, table, Choices(settings), Summary())
 
 
 KEEP = ("--dead-letters", "letters")

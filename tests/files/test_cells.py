@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spanner_sink.files.cells import convert
-from spanner_sink.files.settings import DateOrder, EpochUnit, Settings
+from spanner_sink.files.settings import Binary, DateOrder, EpochUnit, Settings
+from spanner_sink.files.values.cells import convert
 from spanner_sink.schema import parse_type
 from tests.files.support import quick
 
@@ -84,7 +84,7 @@ def test_rewriting(type_name, text, settings, expected):
         ("NUMERIC", "1.234", {"decimal_mark": ","}, "--thousands-mark"),
         ("NUMERIC", "1.5", GERMAN, "a point in a number"),
         ("BYTES(MAX)", "/wA", {}, "not base64"),
-        ("ARRAY<INT64>", "{1,2}", {}, "not a JSON array"),
+        ("ARRAY<INT64>", "1,2", {}, "not an array"),
         ("ARRAY<INT64>", "[1,", {}, "not valid JSON"),
         ("ARRAY<STRING(MAX)>", '[["a"]]', {}, "cannot be arrays"),
         ("ARRAY<STRING(MAX)>", '["\\ud800"]', {}, "surrogate"),
@@ -104,4 +104,4 @@ def test_faults_are_pinned_on_their_own_row(type_name, text, settings, reason):
 @given(st.lists(st.none() | st.binary(min_size=1, max_size=9)))
 def test_a_column_of_base64_decodes_as_its_cells_do(values):
     texts = [value and base64.b64encode(value).decode() for value in values]
-    assert cells(texts, "BYTES(MAX)") == (values, {})
+    assert cells(texts, "BYTES(MAX)", binary=Binary.BASE64) == (values, {})

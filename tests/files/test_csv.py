@@ -109,9 +109,9 @@ def test_a_file_without_a_header_is_not_quoted_in_the_message(db):
 def test_text_is_loaded_as_it_stands_unless_told_otherwise(db):
     files = {"items.csv": 'Id,Name\n1,NA\n2,"NA"\n3,\n4,""\n5, a \n'}
     notes = db.load(files).summary["notes"]
-    assert db.rows("Items", "Name") == [("NA",), ("NA",), ("",), ("",), (" a ",)]
-    assert "--null 'NA'" in notes[1]["text"]
-    assert "--trim" in notes[0]["text"]
+    assert db.rows("Items", "Name") == [("NA",), ("NA",), (None,), ("",), (" a ",)]
+    assert "--null 'NA'" in notes[0]["text"]
+    assert "--trim" in notes[1]["text"]
     db.load(files, "--null", "NA", "--null", "", "--trim")
     assert db.rows("Items", "Name") == [(None,), ("NA",), (None,), ("",), ("a",)]
 

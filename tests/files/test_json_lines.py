@@ -8,11 +8,11 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from spanner_sink.files import json_lines as reader
-from spanner_sink.files.records import Text
+from spanner_sink.files.formats import jsonl as reader
 from spanner_sink.files.settings import Settings
+from spanner_sink.files.text.records import Text
 from spanner_sink.schema import Column, Table, parse_type
-from tests.files.support import KEEP, json_lines, letters, quick
+from tests.files.support import KEEP, json_lines, letters, quick, target_for
 
 EXACT = "12345678901234567890123456789.123456789"
 
@@ -78,7 +78,7 @@ def test_a_bad_line_costs_only_itself(db):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('[{"Id": 1}]', "JSON array"),
+        ('[{"Id": 1}]', "--format json"),
         (json.dumps({"Id": 1}, indent=2), "indented"),
         (json_lines({"op": "c", "after": {"Id": 1}}), "--format debezium"),
         (json_lines({"Id": 1, "Name": "a"}, {"Id": 2, "Nmae": "b"}), "line 2: Table People has no"),
@@ -86,7 +86,7 @@ def test_a_bad_line_costs_only_itself(db):
     ],
 )
 def test_the_wrong_kind_of_file_stops_before_any_write(db, text, message):
-    assert message in db.load({"people.json": text}, *KEEP, code=1).err
+    assert message in db.load({"people.jsonl": text}, *KEEP, code=1).err
     assert db.rows("People") == letters() == []
 
 
@@ -107,7 +107,8 @@ lines = st.tuples(
 
 def both_ways(text):
     (block,) = Text(io.BytesIO(text.encode()), "t", Settings()).blocks(0)
-    arguments = block, reader.Keys(TABLE, Settings(), "t"), TABLE, Settings()
+    target = target_for("-", TABLE)
+    arguments = block, reader.Keys(target), target
     return reader._read_flat(*arguments), reader._read_any(*arguments)
 
 

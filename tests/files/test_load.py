@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from spanner_sink.files.order import parents_first
+from spanner_sink.files.plan import parents_first
 from spanner_sink.options import OPTIONS
 from spanner_sink.schema import ForeignKey, Schema, Table
 from spanner_sink.testing import LocalSpanner
@@ -20,7 +20,7 @@ FAMILY = {
     "pets.csv": "Id,Pet\n1,1\n",
     "people.csv": "Id,Name\n1,a\n",
 }
-ONE_NULL = {"people.csv": "Id,Name\n1,a\n2,NULL\n3,c\n"}
+ONE_NULL = {"people.csv": "Id,Name\n1,a\n2,nil\n3,c\n"}
 
 
 @pytest.mark.parametrize("ordering", ["per-key", "none"])
@@ -77,9 +77,8 @@ def test_postgresql_and_named_schemas():
         ({"visits.csv": "Person\n1\n"}, [], "missing: Visit"),
         ({"pets.csv": "Id,Pet,PET\n"}, [], "named twice"),
         ({"cats.csv": "Id\n"}, [], "--table"),
-        ({"pets.xlsx": ""}, [], "--format"),
+        ({"pets.bin": ""}, [], "--format"),
         ({}, ["absent.csv"], "Cannot read absent.csv: No such file"),
-        ({}, ["."], "is a directory"),
         ({}, ["--dead-letters", "people.csv/below"], "Cannot write dead letters"),
         ({}, ["--progress-file", "people.csv"], "no progress file"),
         ({}, ["--progress-file", "people.csv/below"], "people.csv/below"),
@@ -97,7 +96,7 @@ def test_a_mistake_stops_the_load_before_any_write(db, files, flags, message):
 
 
 def test_with_dead_letters_the_other_rows_land(db):
-    result = db.load(ONE_NULL, "--null", "NULL", *KEEP, code=3)
+    result = db.load(ONE_NULL, "--null", "nil", *KEEP, code=3)
     assert (result.summary["status"], result.counts) == ("refused", (3, 2, 1, 0))
     (letter,) = letters()
     assert (letter.source, letter.position, letter.column) == ("people.csv", 3, "Name")

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spanner_sink.files import delimited, records
-from spanner_sink.files.quoting import Dialect
-from spanner_sink.files.settings import InputError, Settings
-from spanner_sink.files.source import Source
+from spanner_sink.files.formats.csv import read
+from spanner_sink.files.settings import InputError, Settings, Style
+from spanner_sink.files.text import records
+from spanner_sink.files.text.quoting import Dialect
 from spanner_sink.schema import Column, ColumnType, Kind, Table
-from tests.files.support import quick
+from tests.files.support import quick, target_for
 
 TEXT = ColumnType(Kind.STRING)
 TABLE = Table("T", (Column("A", TEXT), Column("B", TEXT)), key=("A",))
@@ -56,7 +56,8 @@ def test_whatever_the_csv_module_writes_is_read_back(path, rows, block_bytes, qu
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, quoting=quoting).writerows([("A", "B"), *rows])
     with mock.patch.object(records, "BLOCK_BYTES", block_bytes):
-        batches = list(delimited.read(Source(str(path)), TABLE, Settings(), 0))
+        target = target_for(path, TABLE, style=Style.PLAIN)
+        batches = list(read(target.source, target, 0))
     assert [record for batch in batches for record in batch.unparsed] == []
     found = [
         pair

@@ -200,6 +200,11 @@ VERSION_1 = """{"version": 1, "target": "projects/p/instances/i/databases/d",
 "files": [{"source": "/data/a.csv", "table": "A", "fingerprint": "9:1:ab", "done": 5, "sent": 8,
 "finished": false}], "read": 4, "refused": 1, "stopped_at_duplicate": false}"""
 
+VERSION_2 = """{"version": 2, "target": "projects/p/instances/i/databases/d", "settings": {},
+"files": [{"source": "/data/a.parquet", "table": "A", "fingerprint": "9:1:ab", "done": 5, "sent": 0,
+"finished": false, "first": 0, "last": 9, "lane": 0}], "read": 4, "refused": 1,
+"stopped_at_duplicate": false, "state": {"held": "eA=="}}"""
+
 
 def test_version_1_stays_readable():
     Path("progress").write_text(VERSION_1)
@@ -212,8 +217,8 @@ def test_version_1_stays_readable():
 
 
 def test_a_later_version_is_named():
-    Path("progress").write_text('{"version": 2}')
-    with pytest.raises(InputError, match="version 2, and needs a newer"):
+    Path("progress").write_text('{"version": 3}')
+    with pytest.raises(InputError, match="version 3, and needs a newer"):
         read_progress(Path("progress"))
 
 
@@ -225,7 +230,7 @@ def path(tmp_path_factory):
 @quick
 @given(data=st.data())
 def test_an_altered_file_is_refused_or_read_as_written(path, data):
-    record = json.loads(VERSION_1)
+    record = json.loads(VERSION_2)
     part = data.draw(st.sampled_from([record, record["files"][0]]))
     junk = st.sampled_from([None, True, -1, 3, 2**63, 1.0, "", "x", [], [1], [{}], {}, {"a": 1}])
     part[data.draw(st.sampled_from([*part, "other"]))] = data.draw(junk)
@@ -234,5 +239,5 @@ def test_an_altered_file_is_refused_or_read_as_written(path, data):
         progress = read_progress(path)
     except InputError:
         return
-    assert {"version": 1, **asdict(progress)} == record
+    assert {"version": 2, **asdict(progress)} == record
     assert all(type(each.done) is int and each.done >= 0 for each in progress.files)

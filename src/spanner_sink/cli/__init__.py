@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from spanner_sink.cli.flags import ByTopic
 from spanner_sink.errors import SpannerSinkError
 
 app = typer.Typer(
@@ -39,7 +40,7 @@ def _root(
 
 for _name in ("load", "schema", "replay", "check", "sql", "flink_jar", "serve", "demo"):
     if find_spec(f"{__name__}.{_name}"):
-        app.command()(getattr(import_module(f"{__name__}.{_name}"), _name))
+        app.command(cls=ByTopic)(getattr(import_module(f"{__name__}.{_name}"), _name))
 
 
 def run(arguments: list[str]) -> None:
@@ -64,6 +65,6 @@ class _NoPandas:
 def main() -> None:
     # Google's libraries warn of the old grpcio that Flink pins, which the user cannot change.
     warnings.filterwarnings("ignore", category=FutureWarning, module="google")
-    if sys.argv[1:2] in (["load"], ["replay"]):
+    if sys.argv[1:2] in (["load"], ["schema"], ["replay"]):
         sys.meta_path.insert(0, _NoPandas)
     run(sys.argv[1:])

@@ -1,111 +1,82 @@
 """`spanner-sink load`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 from spanner_sink.cli import flags
+from spanner_sink.cli.flags import RUN, TABLES, switch, value
 from spanner_sink.cli.report import reporting
 from spanner_sink.errors import ConfigurationError
-from spanner_sink.files.settings import DateOrder, EpochUnit, Format, Settings
+from spanner_sink.files.settings import Settings
 from spanner_sink.files.summary import Summary
 from spanner_sink.mutation import ROW_OPERATIONS, Operation
-from spanner_sink.options import SpannerWriterOptions
+from spanner_sink.options import MIB, OPTIONS, SpannerWriterOptions
 
 _OPERATIONS = {"upsert": Operation.INSERT_OR_UPDATE} | {
     each.replace("_", "-"): each for each in ROW_OPERATIONS
 }
-
-
-def _value(metavar: str, text: str, **more: Any) -> Any:
-    return typer.Option(metavar=metavar, help=text, **more)
-
-
-def _switch(name: str, text: str) -> Any:
-    return typer.Option(name, help=text)
+# Spanner's advice for bulk loading is a commit of 1 to 5 MB.
+_BULK: dict[str, Any] = {
+    "max_batch_mutations": 2_000,
+    "max_batch_cells": 20_000,
+    "max_batch_bytes": 2 * MIB,
+}
 
 
 # fmt: off
-@flags.writer_flags
+@flags.option_flags("options", SpannerWriterOptions, OPTIONS, **_BULK)
+@flags.reading_flags
 def load(
-    files: Annotated[list[str], typer.Argument(
-        metavar="FILE...", help="Paths, gs:// URLs, or - for standard input.")],
+    files: flags.Files,
     *,
     database: flags.Database,
-    table: Annotated[str | None, _value(
-        "NAME", "The table for every file. Default: each file's name, less its extension.")] = None,
-    operation: Annotated[str, _value(
-        "NAME", "insert-or-update (or upsert), insert, update, replace or delete.")] = "upsert",
-    dead_letters: Annotated[str | None, _value(
-        "DIR", "Keep refused rows here and carry on. Otherwise the first stops the load.")] = None,
-    dry_run: Annotated[bool, _switch(
-        "--dry-run", "Check every row against the schema and write nothing.")] = False,
-    resume: Annotated[bool, _switch(
-        "--resume", "Carry on from where the same load was interrupted.")] = False,
-    progress_file: Annotated[Path | None, _value(
-        "FILE", "Where progress is saved. Default: under ~/.local/state/spanner-sink.")] = None,
-    as_json: flags.JsonSummary = False,
     emulator_endpoint: flags.EmulatorEndpoint = None,
     service_account_key_file: flags.ServiceAccountKeyFile = None,
-    format: Annotated[Format | None, typer.Option(
-        case_sensitive=False, help="Default: by the extension, and csv for a pipe.")] = None,
-    ignore_unknown_columns: Annotated[bool, _switch(
-        "--ignore-unknown-columns", "Leave out what the table has no column for.")] = False,
-    encoding: Annotated[str | None, _value(
-        "NAME", "The encoding of text files, such as cp1252 or utf-16. Default: UTF-8.")] = None,
-    skip_lines: Annotated[int, _value(
-        "N", "Lines to pass over at the top of each file.", min=0)] = 0,
-    delimiter: Annotated[str | None, _value(
-        "CHAR", "One character, or tab. Default: the one of , ; | or tab in the header.")] = None,
-    columns: Annotated[str | None, _value(
-        "A,B,...", "The columns of a CSV or TSV file that has no header.")] = None,
-    no_quotes: Annotated[bool, _switch(
-        "--no-quotes", "Read quotes in CSV or TSV as ordinary characters.")] = False,
-    null: Annotated[list[str] | None, _value(
-        "TEXT", "Another spelling of NULL; unquoted in CSV, for text too. Repeatable.")] = None,
-    trim: Annotated[bool, _switch(
-        "--trim", "Remove the spaces around text values.")] = False,
-    date_order: Annotated[DateOrder | None, typer.Option(
-        case_sensitive=False, help="How to read a date such as 03/04/2024.")] = None,
-    epoch_unit: Annotated[EpochUnit | None, typer.Option(
-        help="Read numbers given for times and dates as counts of this unit since 1970.")] = None,
-    decimal_mark: Annotated[str | None, _value(
-        "CHAR", "A point (the default) or a comma.")] = None,
-    thousands_mark: Annotated[str | None, _value(
-        "CHAR", "What separates thousands: a comma, point, space, ' or _.")] = None,
-    embedded_json: Annotated[bool, _switch(
-        "--embedded-json", "A JSON string given for a JSON column holds JSON text.")] = False,
-    decimal_strings: Annotated[bool, _switch(
-        "--decimal-strings", "Debezium events without schemas hold decimals as digits.")] = False,
+    operation: Annotated[str, value(
+        RUN, "NAME", "upsert (insert-or-update), insert, update, replace or delete.")] = "upsert",
+    dead_letters: Annotated[str | None, value(
+        RUN, "DIR", "Keep refused rows here and carry on. Otherwise the first stops the load.",
+    )] = None,
+    dry_run: Annotated[bool, switch(
+        RUN, "--dry-run", "Check every row against the schema and write nothing.")] = False,
+    resume: Annotated[bool, switch(
+        RUN, "--resume", "Carry on from where the same load was interrupted.")] = False,
+    progress_file: Annotated[Path | None, value(
+        RUN, "FILE", "Where to save progress. Default: in ~/.local/state/spanner-sink.")] = None,
+    as_json: flags.JsonSummary = False,
+    table: flags.Table = None,
+    create: Annotated[bool, switch(
+        TABLES, "--create", "Make the tables that are missing, to fit the files.")] = False,
+    add_columns: Annotated[bool, switch(
+        TABLES, "--add-columns", "Add the columns that a table lacks.")] = False,
+    ignore_unknown_columns: Annotated[bool, switch(
+        TABLES, "--ignore-unknown-columns", "Leave out what the table has no column for.")] = False,
+    settings: Settings,
     options: SpannerWriterOptions,
 ) -> None:
     # fmt: on
-    """Load CSV, TSV, JSON Lines, Parquet, Arrow or Debezium files.
+    """Load files, or a whole export: CSV, JSON, Parquet, Avro, ORC, Arrow, Excel or Debezium.
 
     Exits with 0 if every row was loaded, 3 if some were refused, and 1 if the load stopped.
+
+    \b
+    Examples:
+      spanner-sink load orders.csv customers.parquet --database $DB
+      spanner-sink load export/ --create --key orders=id --database $DB
+      spanner-sink load dump/ --style postgres --dead-letters refused/ --database $DB
+      spanner-sink load 's3://bucket/2024-*/*.jsonl.gz' --table Events --resume --database $DB
     """
     chosen = _OPERATIONS.get(operation.lower().replace("_", "-"))
     if chosen is None:
         raise ConfigurationError(f"--operation must be one of {', '.join(_OPERATIONS)}")
-    settings = Settings(
+    settings = replace(
+        settings,
         operation=chosen,
-        format=format,
+        create=create,
+        add_columns=add_columns,
         ignore_unknown_columns=ignore_unknown_columns,
-        encoding=encoding,
-        skip_lines=skip_lines,
-        delimiter="\t" if delimiter in ("tab", "\\t") else delimiter,
-        columns=columns,
-        no_quotes=no_quotes,
-        null=tuple(null or ()),
-        trim=trim,
-        date_order=date_order,
-        epoch_unit=epoch_unit,
-        decimal_mark=decimal_mark,
-        thousands_mark=thousands_mark,
-        embedded_json=embedded_json,
-        decimal_strings=decimal_strings,
     )
     summary = Summary()
     job = None

@@ -1,7 +1,8 @@
-"""How `load` and `replay` show their progress, their summary and their outcome."""
+"""How `load` and `replay` show their summary and their outcome."""
 
 import json
-import sys
+import signal
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,14 +10,14 @@ from dataclasses import asdict
 
 import typer
 
+from spanner_sink.cli.progress import Report, showing_progress
 from spanner_sink.errors import SpannerSinkError
 from spanner_sink.files.summary import Summary
 
 ROWS_REFUSED = 3
 """The exit code of a run that finished without some rows. A failure is 1, and bad usage 2."""
 INTERRUPTED = 130
-
-Report = Callable[[str, float | None], None]
+TERMINATED = 143
 
 
 @contextmanager
@@ -39,11 +40,11 @@ def reporting(
             typer.echo(text, err=True)
 
     try:
-        with _progress_bar(summary) as report:
+        with _sigterm_as_interrupt(), showing_progress(summary) as report:
             yield report
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
         close("interrupted")
-        raise typer.Exit(INTERRUPTED) from None
+        raise typer.Exit(TERMINATED if interrupt.args else INTERRUPTED) from None
     except (SpannerSinkError, OSError) as error:
         close("failed", str(error))
         if text := advice(False):
@@ -55,38 +56,20 @@ def reporting(
 
 
 @contextmanager
-def _progress_bar(summary: Summary) -> Iterator[Report]:
-    if not sys.stderr.isatty():
-        yield lambda name, share: None
+def _sigterm_as_interrupt() -> Iterator[None]:
+    """Containers and job runners stop a process with SIGTERM. Raises KeyboardInterrupt for it."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
         return
-    from rich import progress
-    from rich.console import Console
 
-    started = time.monotonic()
-    with progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TextColumn("{task.fields[counts]}"),
-        progress.TimeRemainingColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        refresh_per_second=4,
-    ) as bar:
-        task = bar.add_task("Connecting", total=None, counts="")
+    def interrupt(number: int, frame: object) -> None:
+        raise KeyboardInterrupt(number)
 
-        def report(name: str, share: float | None) -> None:
-            rate = summary.read / max(time.monotonic() - started, 0.001)
-            counts = f"{summary.read:,} rows, {rate:,.0f} rows/s"
-            if summary.refused:
-                counts += f", {summary.refused:,} refused"
-            if share is not None and bar.tasks[0].total is None:
-                # What an earlier run did must not count towards the estimate of the time left.
-                bar.reset(task, total=1000, completed=int(share * 1000), counts=counts)
-            done = None if share is None else share * 1000
-            bar.update(task, description=name[-30:], completed=done, counts=counts)
-
-        yield report
+    earlier = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
 
 
 def _as_data(
@@ -100,6 +83,7 @@ def _as_data(
         **{name: getattr(summary, name) for name in counts},
         "seconds": round(seconds, 3),
         "causes": [asdict(cause) for cause in summary.ranked_causes()],
+        "ignored_columns": summary.ignored,
         "notes": [{"text": text, "count": count} for text, count in summary.notes.items()],
     }
 
@@ -118,5 +102,7 @@ def _as_text(summary: Summary, status: str, dry_run: bool, seconds: float) -> It
         subject = ".".join(part for part in (cause.table, cause.column) if part)
         yield f"{cause.count:>9,}  {subject}{': ' if subject else ''}{cause.reason}"
         yield f"{'':11}at {'; '.join(cause.examples)}"
+    for table, names in summary.ignored.items():
+        yield f"Ignored in {table}: {', '.join(names)}."
     for text, count in summary.notes.items():
         yield f"Note: {text}" + (f" ({count:,} row{'s' * (count > 1)})." if count else ".")

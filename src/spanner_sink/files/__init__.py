@@ -1,8 +1,9 @@
-"""Files to Spanner: what `spanner-sink load` and `replay` run.
+"""Files to Spanner: what `spanner-sink load`, `schema` and `replay` run.
 
-    source -> records -> delimited | json_lines | debezium -> cells -> batch -> load
-    source -> columnar ----------------------------------------^
+    storage -> discovery -> source -> formats/ -> batch -> output        run by `load`
+                                      text/ values/ target
 
-A reader yields batches of Arrow columns. It rewrites what is particular to files and leaves all
-validation to the writer's encoder, so a value is judged alike however it arrives.
+`formats/` has one module for each format. A format yields batches of Arrow columns. It rewrites
+what is particular to files and leaves all validation to the writer's encoder, so a value is judged
+alike however it arrives.
 """

@@ -1,8 +1,9 @@
 """What a reader makes of one stretch of a file, and how that is handed to the writer."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +12,14 @@ import pyarrow.compute as pc
 
 from spanner_sink.encoding import times
 from spanner_sink.failure_json import Unsupported
-from spanner_sink.files import cells, columns
-from spanner_sink.files.records import Integers, Mask
+from spanner_sink.files.output import Output
 from spanner_sink.files.settings import Settings
+from spanner_sink.files.target import Target, required
+from spanner_sink.files.text.records import Integers, Mask
+from spanner_sink.files.values import cells
+from spanner_sink.files.values.base import Cells
 from spanner_sink.mutation import FailedMutation, Mutation, Operation
-from spanner_sink.schema import Kind, Table
-from spanner_sink.writer import SpannerWriter
+from spanner_sink.schema import Column, Kind, Table
 
 _Faults = dict[str, tuple[str, str]]
 """By column, the reason for refusing a cell and the cell's text."""
@@ -31,11 +34,32 @@ class Unparsed(NamedTuple):
 
 
 @dataclass
-class Batch:
-    table: Table
+class Stretch(ABC):
+    """Consecutive records of one file."""
+
     positions: Integers
     end: int
-    """Every record up to this position is in this batch or an earlier one."""
+    """Every record up to this position is in this stretch or an earlier one."""
+    _: KW_ONLY
+    notes: Counter[str] = field(default_factory=Counter)
+    """Remarks on values that were loaded as they stand but may be meant otherwise."""
+    fraction: float | None = None
+    """How far through the file this is, where the reader knows better than the byte count."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not len(self.positions)
+
+    @abstractmethod
+    def send(self, output: Output, source: str, after: int, until: int) -> None:
+        """Hand over the records past position `after`, up to and including `until`."""
+
+
+@dataclass(kw_only=True)
+class Batch(Stretch):
+    """Rows of one table, in columns."""
+
+    target: Target
     values: dict[str, pa.Array] = field(default_factory=dict)
     absent: dict[str, Mask] = field(default_factory=dict)
     """The rows that say nothing of a column, which is not the same as NULL."""
@@ -46,34 +70,50 @@ class Batch:
     """Whether the record at `end` empties the table."""
     unparsed: list[Unparsed] = field(default_factory=list)
     skipped: list[int] = field(default_factory=list)
-    notes: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """By column, remarks on values that were loaded as they stand but may be meant otherwise."""
-    fraction: float | None = None
-    """How far through the file this is, where the reader knows better than the byte count."""
 
-    def add(self, name: str, text: pa.Array, converted: cells.Cells) -> None:
+    @property
+    def table(self) -> Table:
+        return self.target.table
+
+    @property
+    def is_empty(self) -> bool:
+        return not (len(self.positions) or self.unparsed or self.truncates)
+
+    def remark(self, column: str, text: str, count: int) -> None:
+        self.notes[f"{self.table.name}.{column}: {text}"] += count
+
+    def add_text(self, column: Column, text: pa.Array, *, csv: bool = False) -> None:
+        settings, seen = self.target.settings, self.target.evidence[column.name]
+        self.add(column.name, text, cells.convert(text, column.type, settings, csv=csv, seen=seen))
+
+    def add_json(self, column: Column, values: list[Any], settings: Settings) -> None:
+        seen = self.target.evidence[column.name]
+        self.add(column.name, *cells.from_json(values, column.type, settings, seen))
+
+    def add(self, name: str, text: pa.Array, converted: Cells) -> None:
         self.values[name] = converted.values
         for row, reason in converted.faults.items():
-            self.faults.setdefault(row, {})[name] = (reason, text[row].as_py())
+            self.faults.setdefault(row, {})[name] = (reason, str(text[row].as_py()))
         type = self.table.column(name).type
-        if type.kind is Kind.STRING and not type.array:
+        if type.kind is Kind.STRING and not type.array and not self.target.settings.style:
             trimmed = pc.utf8_trim_whitespace(converted.values)
             if count := pc.not_equal(converted.values, trimmed).true_count:
-                self.notes[name, "spaces around text were kept; --trim removes them"] += count
+                self.remark(name, "spaces around text were kept; --trim removes them", count)
 
     def add_objects(self, rows: list[dict[str, Any]], settings: Settings) -> None:
         """Take in parsed JSON objects, whose keys are already the names of columns."""
         counts = Counter(name for row in rows for name in row)
         for name, count in counts.items():
-            values = [row.get(name) for row in rows]
-            self.add(name, *cells.from_json(values, self.table.column(name).type, settings))
+            self.add_json(self.table.column(name), [row.get(name) for row in rows], settings)
             if count < len(rows):
                 self.absent[name] = np.array([name not in row for row in rows])
 
-    def send(
-        self, writer: SpannerWriter, operation: Operation, source: str, after: int, until: int
-    ) -> None:
-        """Hand over the records past position `after`, up to and including `until`."""
+    def send(self, output: Output, source: str, after: int, until: int) -> None:
+        writer, operation = output.replica, self.target.settings.operation
+        for name, value in self.target.partition.items():
+            if name not in self.values:  # A file that has the column knows better.
+                text = pa.repeat(pa.scalar(value, pa.string()), len(self.positions))
+                self.add_text(self.table.column(name), text)
 
         def refuse(position: int, reason: str, **fields: Any) -> None:
             fields |= {"source": source, "position": position, "message": reason}
@@ -86,10 +126,10 @@ class Batch:
             writer.skip(skipped)
 
         wanted = (self.positions > after) & (self.positions <= until)
-        required = columns.required(self.table, operation)
-        by_row = wanted.copy() if self._is_ragged(required) else np.zeros_like(wanted)
+        needed = required(self.table, operation)
+        by_row = wanted.copy() if self._is_ragged(needed) else np.zeros_like(wanted)
         by_row[list(self.faults)] = wanted[list(self.faults)]
-        for row, mutation, faults in self._mutations(np.flatnonzero(by_row), operation, required):
+        for row, mutation, faults in self._mutations(np.flatnonzero(by_row), operation, needed):
             position = int(self.positions[row])
             if faults:
                 name, (reason, _) = next(iter(faults.items()))
@@ -108,9 +148,7 @@ class Batch:
             return bool(self.absent)
         return any((absent & ~self.deletes).any() for absent in self.absent.values())
 
-    def _send_columns(
-        self, writer: SpannerWriter, rows: Mask, operation: Operation, source: str
-    ) -> None:
+    def _send_columns(self, writer: Any, rows: Mask, operation: Operation, source: str) -> None:
         if not rows.any():
             return
         data = pa.record_batch(self.values)

@@ -1,8 +1,9 @@
 """When a load's position is saved, and what a resumed load starts from."""
 
+import base64
 import sys
 import time
-from copy import deepcopy
+from copy import copy, deepcopy
 from pathlib import Path
 
 from spanner_sink.files.progress import Progress, read_progress
@@ -49,7 +50,9 @@ class Checkpoints:
     def resume(self) -> None:
         earlier, notes = read_progress(self._path), self._summary.notes
         self._insists = True
-        if earlier is None or not any(f.done or f.sent or f.finished for f in earlier.files):
+        if earlier is None or not any(
+            max(f.done, f.sent) > f.first or f.finished for f in earlier.files
+        ):
             notes["No progress was saved, so the load began at the start"] = 0
             return
         self.saved.check_continues(earlier)
@@ -57,6 +60,10 @@ class Checkpoints:
         self._summary.earlier_read, self._summary.earlier_refused = earlier.read, earlier.refused
         if all(file.finished for file in self.files):
             notes["An earlier run finished this load; nothing was left to do"] = 0
+
+    @property
+    def state(self) -> dict[str, bytes]:
+        return {name: base64.b64decode(text) for name, text in self.saved.state.items()}
 
     @property
     def room(self) -> int:
@@ -75,10 +82,13 @@ class Checkpoints:
             self.files[index].sent = self.saved.files[index].sent = position
             self.save()
 
-    def reached(self) -> None:
+    def reached(self, state: dict[str, bytes]) -> None:
         """Call once the writer has flushed, and the summary has its counts."""
         summary, saved = self._summary, self.saved
-        saved.files = deepcopy(self.files)
+        saved.files = list(map(copy, self.files))
+        saved.state = {
+            name: base64.b64encode(data).decode() for name, data in state.items() if data
+        }
         saved.stopped_at_duplicate &= any(file.sent > file.done for file in saved.files)
         saved.read = summary.earlier_read + summary.read
         saved.refused = summary.earlier_refused + summary.refused

@@ -1,13 +1,14 @@
 """A load's failure handler: explains each refusal, counts it, and stores it or stops the run."""
 
 from dataclasses import replace
+from typing import Any
 
 from spanner_sink.dead_letters import DeadLetters
-from spanner_sink.files.hints import hint
 from spanner_sink.files.settings import InputError
 from spanner_sink.files.summary import Summary
+from spanner_sink.files.target import Target
+from spanner_sink.files.values.hints import hint
 from spanner_sink.mutation import FailedMutation
-from spanner_sink.schema import Table
 
 
 class Refusals:
@@ -17,10 +18,9 @@ class Refusals:
         self._letters = None if dry_run else letters
         self._set_aside = letters and DeadLetters(letters.directory / "already-present")
         self._stores = [each for each in (self._letters, self._set_aside) if each]
-        self.sources: dict[str | None, tuple[Table, str]] = {}
-        """Each file's table, and what its positions count."""
-        self.in_doubt: dict[str | None, int] = {}
-        """The position in each file up to which an interrupted run may have inserted rows."""
+        self.targets: dict[str | None, Target] = {}
+        self.in_doubt: dict[str | None, list[range]] = {}
+        """The positions in each file at which an interrupted run may have inserted rows."""
         self.excuses = True
         """Whether such a row, found to be present, is taken for that run's own."""
         self.stopped_at_duplicate = False
@@ -30,18 +30,23 @@ class Refusals:
         if self._letters:
             self._letters.open()
 
+    def watch(self, client: Any) -> Any:
+        watch = getattr(self._letters, "watch", None)
+        return watch and watch(client)
+
     def __call__(self, failed: FailedMutation) -> None:
-        table, unit = self.sources[failed.source]
+        target = self.targets[failed.source]
         if failed.status == "ALREADY_EXISTS":
-            doubted = (failed.position or 0) <= self.in_doubt.get(failed.source, -1)
+            doubted = any(failed.position in each for each in self.in_doubt.get(failed.source, ()))
             failed = replace(failed, possible_replay=failed.possible_replay or doubted)
             if doubted and self.excuses:
-                self._excuse(failed, unit)
+                self._excuse(failed)
                 return
             self.stopped_at_duplicate = self._stops
-        if advice := hint(failed, table):
+        table = target.named
+        if table and failed.table == table.name and (advice := hint(failed, table)):
             failed = replace(failed, reason=f"{failed.reason}: {advice}")
-        place = f"{failed.source}, {unit} {failed.position}"
+        place = target.source.place(failed.position)
         self._summary.blame(failed, place)
         if self._letters:
             self._letters(failed)
@@ -59,10 +64,10 @@ class Refusals:
         for store in self._stores:
             store.close()
 
-    def _excuse(self, failed: FailedMutation, unit: str) -> None:
+    def _excuse(self, failed: FailedMutation) -> None:
         self.excused += 1
         note = (
-            f"{failed.source}: rows up to {unit} {self.in_doubt[failed.source]} were already "
+            f"{failed.source}: rows were already "
             "present, as the interrupted run had sent them, and were skipped"
         )
         if self._set_aside:

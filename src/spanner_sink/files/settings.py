@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from spanner_sink.errors import ConfigurationError, SpannerSinkError
+from spanner_sink.files import formats
 from spanner_sink.mutation import Operation
 
 
@@ -11,18 +12,24 @@ class InputError(SpannerSinkError):
     """A file cannot be read on, through no fault of a single row."""
 
 
-class Format(StrEnum):
-    CSV = "csv"
-    TSV = "tsv"
-    JSONL = "jsonl"
-    DEBEZIUM = "debezium"
-    PARQUET = "parquet"
-    ARROW = "arrow"
+class EmptyFileError(InputError):
+    """Among many parts an empty one is usual; alone, it is an export that failed."""
 
-    @property
-    def unit(self) -> str:
-        """What a position in such a file counts, from 1."""
-        return "row" if self in (Format.PARQUET, Format.ARROW) else "line"
+
+class Style(StrEnum):
+    """Whose rules for escapes, NULL and headers a delimited file follows."""
+
+    POSTGRES = "postgres"
+    MYSQL = "mysql"
+    SPARK = "spark"
+    PLAIN = "plain"
+
+
+class Binary(StrEnum):
+    BASE64 = "base64"
+    BASE64_URL_SAFE = "base64-url-safe"
+    HEX = "hex"
+    RAW = "raw"
 
 
 class DateOrder(StrEnum):
@@ -40,12 +47,21 @@ class EpochUnit(StrEnum):
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     operation: Operation = Operation.INSERT_OR_UPDATE
-    format: Format | None = None
+    create: bool = False
+    add_columns: bool = False
+    key: tuple[str, ...] = ()
     ignore_unknown_columns: bool = False
+    rename: tuple[str, ...] = ()
+    select: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    format: str | None = None
+    style: Style | None = None
+    sheet: str | None = None
     encoding: str | None = None
     skip_lines: int = 0
     delimiter: str | None = None
     columns: str | None = None
+    header: bool = False
     no_quotes: bool = False
     null: tuple[str, ...] = ()
     trim: bool = False
@@ -53,10 +69,17 @@ class Settings:
     epoch_unit: EpochUnit | None = None
     decimal_mark: str | None = None
     thousands_mark: str | None = None
+    binary: Binary | None = None
     embedded_json: bool = False
     decimal_strings: bool = False
 
     def __post_init__(self) -> None:
+        if self.format not in (None, *formats.NAMES):
+            raise ConfigurationError(f"--format must be one of {', '.join(formats.NAMES)}")
+        if not all(all(each.rpartition("=")) for each in self.rename):
+            raise ConfigurationError("--rename takes OLD=NEW")
+        if self.header and self.columns is not None:
+            raise ConfigurationError("--columns is for a file with no header; see --rename")
         if self.encoding is not None:
             try:
                 "".encode(self.encoding)
@@ -75,5 +98,5 @@ class Settings:
             raise ConfigurationError(
                 "--thousands-mark must differ from --decimal-mark, which is '.' by default"
             )
-        if self.format is Format.DEBEZIUM and self.operation is not Operation.INSERT_OR_UPDATE:
+        if self.format == "debezium" and self.operation is not Operation.INSERT_OR_UPDATE:
             raise ConfigurationError("--operation does not apply: a changelog names its own")

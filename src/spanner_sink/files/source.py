@@ -1,40 +1,26 @@
-"""Where bytes come from: a file, a pipe or Cloud Storage, compressed or not."""
+"""One input: a file or a pipe, compressed or not, or one sheet of a workbook."""
 
 import hashlib
 import lzma
 import os
 import select
 import shutil
-import stat
 import sys
 import tempfile
 import time
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path, PurePath
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
-from spanner_sink.files.settings import Format, InputError
+from spanner_sink.files import storage
+from spanner_sink.files.formats import Format
+from spanner_sink.files.settings import InputError
 
-_FORMATS = {
-    ".csv": Format.CSV,
-    ".txt": Format.CSV,
-    ".tsv": Format.TSV,
-    ".tab": Format.TSV,
-    ".jsonl": Format.JSONL,
-    ".ndjson": Format.JSONL,
-    ".json": Format.JSONL,
-    ".parquet": Format.PARQUET,
-    ".arrow": Format.ARROW,
-    ".arrows": Format.ARROW,
-    ".feather": Format.ARROW,
-    ".ipc": Format.ARROW,
-}
-_COMPRESSIONS = {
+COMPRESSIONS = {
     ".gz": "gzip",
     ".bz2": "bz2",
     ".zst": "zstd",
@@ -42,132 +28,81 @@ _COMPRESSIONS = {
     ".xz": "xz",
     ".zip": "zip",
 }
-_READ_ERRORS = (
-    OSError,
-    EOFError,
-    MemoryError,
-    UnicodeDecodeError,
-    pa.ArrowException,
-    lzma.LZMAError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
 _SAMPLE_BYTES = 1 << 20
 _PIPE_PATIENCE = 0.2
 
 
+@dataclass
 class Source:
-    """One input, as named on the command line. `-` is standard input."""
-
-    def __init__(self, location: str, format: Format | None = None) -> None:
-        self._raw: Any = None
-        self._remote: Any = None
-        self.name = self._path = location
-        self.size: int | None = None
-        """None for a pipe, which can be read only once."""
-        with self.reading():
-            if location == "-":
-                self.name = "standard input"
-            elif location.startswith("gs://"):
-                self._find_remote(location)
-            elif "://" in location:
-                raise InputError("Only local files and gs:// URLs can be loaded")
-            else:
-                self._find_local()
-
-        path = PurePath(self._path)
-        self._compression = _COMPRESSIONS.get(path.suffix.lower())
-        if self._compression:
-            path = path.with_suffix("")
-        known = format or _FORMATS.get(path.suffix.lower(), Format.CSV if self.is_pipe else None)
-        if known is None:
-            raise InputError(
-                f"{self.name}: its name does not tell its format; pass --format {'|'.join(Format)}"
-            )
-        self.format = known
-        self.stem = None if location == "-" else path.stem
+    file: storage.File
+    format: Format
+    stem: str
+    """The file's name less its extensions, or the name that the file gives to its table."""
+    extension: str = ""
+    compression: str | None = None
+    sheet: str | None = None
+    partition: dict[str, str | None] = field(default_factory=dict)
+    """The values that directories named KEY=VALUE give to all its rows."""
+    listed: bool = False
+    """Whether it was found in a directory or by a pattern, and not named itself."""
+    unit: str = ""
+    """What its positions count, where that is not the format's usual unit."""
+    _raw: Any = None
 
     @property
-    def is_pipe(self) -> bool:
-        return self.size is None
+    def name(self) -> str:
+        return self.file.name + self._of_sheet
 
     @property
     def identity(self) -> str:
         """The same from any working directory."""
-        return self.name if self._remote else str(Path(self._path).resolve())
+        return self.file.identity + self._of_sheet
+
+    @property
+    def _of_sheet(self) -> str:
+        return "" if self.sheet is None else f"[{self.sheet}]"
+
+    @property
+    def is_pipe(self) -> bool:
+        return self.file.size is None
+
+    def place(self, position: int | None) -> str:
+        return f"{self.name}, {self.unit or self.format.unit} {position}"
 
     def fingerprint(self) -> str:
         """Changes when the file does, at the cost of reading only its two ends."""
-        assert self.size is not None
-        digest = hashlib.sha256()
-        with self.reading(), self._open_raw() as file:
-            for offset in (0, max(0, self.size - _SAMPLE_BYTES)):
+        size, digest = self.file.size or 0, hashlib.sha256()
+        with storage.reading(self.name), self.file.open() as file:
+            for offset in (0, max(0, size - _SAMPLE_BYTES)):
                 file.seek(offset)
                 digest.update(file.read(_SAMPLE_BYTES))
-        return f"{self.size}:{self._modified}:{digest.hexdigest()[:32]}"
+        return f"{size}:{self.file.modified}:{digest.hexdigest()[:32]}"
 
     def fraction_read(self) -> float:
-        return self._raw.tell() / self.size if self.size and not self._raw.closed else 1.0
-
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        """Turns what the libraries raise into an error that names the file."""
-        try:
-            yield
-        except _READ_ERRORS as error:
-            cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0]
-            raise InputError(f"Cannot read {self.name}: {cause or 'it may be damaged'}") from error
+        size = self.file.size
+        return self._raw.tell() / size if size and self._raw and not self._raw.closed else 1.0
 
     @contextmanager
     def open(self, *, seekable: bool = False) -> Iterator[Any]:
         """The decompressed bytes. `seekable` copies them to a temporary file where it must."""
-        with self.reading(), ExitStack() as stack:
-            stream = self._raw = stack.enter_context(self._open_raw())
-            if self._compression:
+        with storage.reading(self.name), ExitStack() as stack:
+            stream = self._raw = stack.enter_context(self.file.open())
+            if self.compression:
                 stream = stack.enter_context(self._decompress(stream))
             elif self.is_pipe and sys.platform != "win32":
                 stream = _Pipe(stream.fileno())
-            if seekable and (self._compression or self.is_pipe):
+            if seekable and (self.compression or self.is_pipe):
                 copy = stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(stream, copy)
                 copy.seek(0)
                 stream = copy
             yield stream
 
-    def _find_local(self) -> None:
-        status = os.stat(self._path)
-        if stat.S_ISDIR(status.st_mode):
-            raise InputError(f"{self.name} is a directory; name the files in it")
-        if stat.S_ISREG(status.st_mode):
-            self.size, self._modified = status.st_size, status.st_mtime_ns
-
-    def _find_remote(self, url: str) -> None:
-        from pyarrow import fs
-
-        address, _, query = url.removeprefix("gs://").partition("?")
-        authority, _, key = address.partition("/")
-        self._path = f"{authority.rpartition('@')[2]}/{key}"
-        self.name = f"gs://{self._path}"
-        if "retry_limit_seconds=" not in query:  # Arrow would try in silence for a quarter hour.
-            query = f"retry_limit_seconds=60&{query}".rstrip("&")
-        self._remote, _ = fs.FileSystem.from_uri(f"gs://{authority}/?{query}")
-        info = self._remote.get_file_info(self._path)
-        if not info.is_file:
-            raise InputError(f"Cannot read {self.name}: no such object")
-        self.size, self._modified = info.size, info.mtime_ns
-
-    def _open_raw(self) -> Any:
-        if self._remote:
-            return self._remote.open_input_file(self._path)
-        if self._path == "-":
-            return open(sys.stdin.fileno(), "rb", closefd=False)
-        return open(self._path, "rb")
-
     def _decompress(self, stream: Any) -> Any:
-        if self._compression == "xz":
+        if self.compression == "xz":
             return lzma.open(stream)
-        if self._compression != "zip":
-            return pa.CompressedInputStream(stream, self._compression)
+        if self.compression != "zip":
+            return pa.CompressedInputStream(stream, self.compression)
         archive = zipfile.ZipFile(stream)
         members = [
             member

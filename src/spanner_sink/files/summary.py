@@ -1,12 +1,14 @@
 """What a load or a replay has done, free of row values."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from spanner_sink.metrics import WriterMetrics
 from spanner_sink.mutation import FailedMutation
 
 _EXAMPLES = 3
+_MOST_NAMES = 1024
 
 
 @dataclass
@@ -34,6 +36,15 @@ class Summary:
     causes: dict[tuple[str | None, ...], Cause] = field(default_factory=dict)
     notes: Counter[str] = field(default_factory=Counter)
     """Remarks, each with the number of rows it concerns, if any."""
+    ignored: dict[str, list[str]] = field(default_factory=dict)
+    """By table, the names in its files that were not loaded."""
+    probe: Callable[[], WriterMetrics] | None = None
+    """The writer's counts at this moment, for a thread that shows progress while the load waits."""
+
+    def ignore(self, table: str, name: str) -> None:
+        names = self.ignored.setdefault(table, [])
+        if len(names) < _MOST_NAMES and name[:128] not in names:
+            names.append(name[:128])
 
     def count(self, metrics: WriterMetrics, excused: int = 0) -> None:
         """Refusals are counted by `blame`, but for the `excused` ones, which count as skipped."""

@@ -6,21 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from spanner_sink.files import columns, json_lines
 from spanner_sink.files.batch import Batch, Unparsed
-from spanner_sink.files.debezium_values import decode, is_unavailable
-from spanner_sink.files.json_text import JsonError
-from spanner_sink.files.settings import InputError, Settings
+from spanner_sink.files.formats import Format, jsonl
+from spanner_sink.files.formats._debezium_values import decode, is_unavailable
+from spanner_sink.files.settings import Binary, InputError, Settings
 from spanner_sink.files.source import Source
-from spanner_sink.schema import Table
+from spanner_sink.files.target import Target
+from spanner_sink.files.text import json_lines
+from spanner_sink.files.text.json_text import JsonError
 
 _Change = tuple[dict[str, Any], bool]
 """A row, and whether it is deleted."""
 
 
-def read(source: Source, table: Table, settings: Settings, after: int) -> Iterator[Batch]:
-    settings = replace(settings, embedded_json=True)
-    events = _Events(table, settings, source.name)
+def read(source: Source, target: Target, after: int) -> Iterator[Batch]:
+    settings = replace(target.settings, embedded_json=True, binary=Binary.BASE64)
+    events = _Events(target, settings, source.name)
     for block in json_lines.blocks(source, settings, after):
         changes: list[tuple[int, _Change]] = []
         unparsed: list[Unparsed] = []
@@ -31,7 +32,7 @@ def read(source: Source, table: Table, settings: Settings, after: int) -> Iterat
                 if event is None or event["op"] == "m":  # A tombstone, or a message.
                     skipped.append(line)
                 elif event["op"] == "t":
-                    batch = _batch(table, changes, line, settings)
+                    batch = _batch(target, changes, line, settings)
                     yield replace(batch, unparsed=unparsed[:], skipped=skipped, truncates=True)
                     changes, skipped, unparsed[:] = [], [], []
                 else:
@@ -41,21 +42,23 @@ def read(source: Source, table: Table, settings: Settings, after: int) -> Iterat
             except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
                 reason = "not a well-formed Debezium change event"
                 unparsed.append(Unparsed(line, reason, block.text(index)))
-        batch = _batch(table, changes, block.last_line, settings)
+        batch = _batch(target, changes, block.last_line, settings)
         yield replace(batch, unparsed=unparsed, skipped=skipped)
 
 
-def _batch(table: Table, changes: list[tuple[int, _Change]], end: int, settings: Settings) -> Batch:
-    batch = Batch(table, np.array([line for line, _ in changes], np.int64), end)
+def _batch(
+    target: Target, changes: list[tuple[int, _Change]], end: int, settings: Settings
+) -> Batch:
+    batch = Batch(np.array([line for line, _ in changes], np.int64), end, target=target)
     batch.deletes = np.array([deleted for _, (_, deleted) in changes], bool)
     batch.add_objects([row for _, (row, _) in changes], settings)
     return batch
 
 
 class _Events:
-    def __init__(self, table: Table, settings: Settings, source: str) -> None:
-        self._table, self._settings, self._source = table, settings, source
-        self._keys = json_lines.Keys(table, settings, source)
+    def __init__(self, target: Target, settings: Settings, source: str) -> None:
+        self._table, self._settings, self._source = target.table, settings, source
+        self._target, self._keys = target, jsonl.Keys(target)
         self._origin: Any = None
         self._checked = False
 
@@ -86,7 +89,7 @@ class _Events:
 
         row, complete = self._row(event, "after", schema, line)
         if complete and not self._checked:
-            columns.require(row, self._table, self._settings, f"{self._source}, line {line}")
+            self._target.require(row, f"{self._source}, line {line}")
             self._checked = True
         old = self._key(event, schema, line) if operation == "u" else None
         moved = old is not None and any(row.get(name, old[name]) != old[name] for name in old)
@@ -127,3 +130,6 @@ class _Events:
 
 def _fields(schema: Any) -> dict[str, Any]:
     return {field["field"]: field for field in schema["fields"]} if schema else {}
+
+
+FORMAT = Format(extensions=(), unit="line", read=read, ragged=True)

@@ -1,12 +1,15 @@
 """Finds a delimited file's quotes and separators as Arrow's parser would, without a loop."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
+from pyarrow import csv
 
-from spanner_sink.files.records import CR, LF, Block, Bytes, Integers, Mask
+from spanner_sink.files.text.records import CR, LF, Block, Bytes, Integers, Mask
 
-_QUOTE, _SPACE = b'" '
+QUOTE, _SPACE = b'" '
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Dialect:
         if not self.quotes or b'"' not in data:
             return None
         raw = np.frombuffer(data, np.uint8)
-        starts, ends = _runs(raw)
+        starts, ends = runs(raw, QUOTE)
         starts = starts[(ends - starts) & 1 == 1]
         flips = self._starts_field(raw, starts)
         count = np.cumsum(flips)
@@ -43,13 +46,38 @@ class Dialect:
         if block.quoted is None:
             return np.empty(0, np.int64)
         raw = np.frombuffer(block.data, np.uint8)
-        starts, ends = _runs(raw)
+        starts, ends = runs(raw, QUOTE)
         in_field = block.quoted[starts - 1] | self._starts_field(raw, starts)
         wrong = in_field & ~block.quoted[starts] & ~self._is_boundary(raw[ends])
-        records: Integers = np.searchsorted(block.bounds, starts[wrong], side="right") - 1
-        return np.unique(records)
+        return block.record_at(starts[wrong])
 
-    def unpadded(self, data: bytes) -> bytes:
+    def split(self, data: bytes, width: int, nulls: Sequence[str]) -> list[pa.Array]:
+        """The columns of whole records of `width` fields. Only an unquoted field can be NULL."""
+        if self.padded:
+            data = self._unpadded(data)
+        names = [str(index) for index in range(width)]
+        # The first line keeps Arrow from taking a leading U+FEFF in a value for a byte-order mark.
+        data = self.delimiter.encode() * (width - 1) + b"\n" + data
+        parsed = csv.read_csv(
+            pa.py_buffer(data),
+            csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+            csv.ParseOptions(
+                delimiter=self.delimiter,
+                quote_char=self.quotes and '"',
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+            ),
+            csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                check_utf8=False,
+                null_values=list(nulls),
+                strings_can_be_null=bool(nulls),
+                quoted_strings_can_be_null=False,
+            ),
+        )
+        return [column.chunk(0)[1:] for column in parsed.combine_chunks().columns]
+
+    def _unpadded(self, data: bytes) -> bytes:
         raw = np.frombuffer(data, np.uint8)
         padding = (raw == _SPACE) & (raw[_last_not_space(raw)] == ord(self.delimiter))
         quoted = self.find_quoted(data)
@@ -66,13 +94,13 @@ class Dialect:
         return found
 
 
-def _runs(raw: Bytes) -> tuple[Integers, Integers]:
-    """Where each run of quotes starts, and where it has ended."""
-    quotes = np.flatnonzero(raw == _QUOTE)
-    apart = np.diff(quotes) > 1
+def runs(raw: Bytes, byte: int) -> tuple[Integers, Integers]:
+    """Where each run of this byte starts, and where it has ended."""
+    found = np.flatnonzero(raw == byte)
+    apart = np.diff(found) > 1
     if apart.all():
-        return quotes, quotes + 1
-    return quotes[np.append(True, apart)], quotes[np.append(apart, True)] + 1
+        return found, found + 1
+    return found[np.append(True, apart)], found[np.append(apart, True)] + 1
 
 
 def _last_not_space(raw: Bytes) -> Integers:

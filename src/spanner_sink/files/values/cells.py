@@ -4,40 +4,50 @@ What is not understood passes through, for the encoder to refuse. A fault is rai
 where that would not happen: where the encoder would take the text in the wrong sense.
 """
 
-import binascii
 import re
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from spanner_sink.encoding import arrays
-from spanner_sink.files import dates, json_text
-from spanner_sink.files.json_text import JsonError, Number
-from spanner_sink.files.settings import Settings
+from spanner_sink.encoding.arrays import Vector
+from spanner_sink.files.settings import Binary, Settings
+from spanner_sink.files.text import json_text
+from spanner_sink.files.text.json_text import Number
+from spanner_sink.files.values import binary, dates, lists
+from spanner_sink.files.values.base import Cells, blanked, faults_where
 from spanner_sink.schema import NUMBERS, ColumnType, Kind
 
-BINARY = frozenset({Kind.BYTES, Kind.NAMED})
+_BINARY = frozenset({Kind.BYTES, Kind.NAMED})
 NULLS = ("", "NA", "N/A", "n/a", "NULL", "null", "None", "\\N")
-BASE64 = r"^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
 
-_TRUE, _FALSE = ("true", "t", "yes", "y", "on", "1"), ("false", "f", "no", "n", "off", "0")
+# MySQL writes a BIT(1) as the byte itself.
+_TRUE = ("true", "t", "yes", "y", "on", "1", "\x01")
+_FALSE = ("false", "f", "no", "n", "off", "0", "\x00")
 _DIGITS = b"0123456789"
 _SEPARATORS = {" ": "[ \u00a0\u202f\u2009]", "'": "['\u2019]"}
 
 
-class Cells(NamedTuple):
-    values: pa.Array
-    faults: dict[int, str]
-    """Why a cell cannot be written, by row."""
+def convert(
+    text: pa.Array,
+    type: ColumnType,
+    settings: Settings,
+    *,
+    csv: bool,
+    seen: binary.Evidence | None = None,
+) -> Cells:
+    """`csv` says that the file has no null of its own, so that even JSON and bytes need one.
 
-
-def convert(text: pa.Array, type: ColumnType, settings: Settings, *, csv: bool) -> Cells:
-    """`csv` says that the file has no null of its own, so that even JSON and bytes need one."""
-    kind, nulls = type.kind, NULLS + settings.null
+    `seen` is what the earlier cells of the same column have shown.
+    """
+    kind, nulls, seen = type.kind, NULLS + settings.null, seen or binary.Evidence()
     if type.array:
-        return _arrays(_without_nulls(text, nulls), type, settings)
+        return _arrays(_without_nulls(text, nulls), type, settings, seen)
+    if settings.null and not csv:  # The reader of a CSV file has done so, to unquoted text only.
+        text = blanked(text, pc.is_in(text, pa.array(settings.null, pa.string())))
     if kind in NUMBERS:
         return _numbers(text, kind, settings)
     if kind in (Kind.DATE, Kind.TIMESTAMP):
@@ -45,9 +55,10 @@ def convert(text: pa.Array, type: ColumnType, settings: Settings, *, csv: bool) 
         return Cells(dates.standardise(text, settings, timestamp=kind is Kind.TIMESTAMP), {})
     if kind is Kind.BOOL:
         return Cells(_booleans(text, nulls), {})
-    if kind in BINARY:
-        nulls = tuple(each for each in NULLS if csv and (not each or not re.match(BASE64, each)))
-        return _binary(_without_nulls(text, nulls), kind)
+    if kind in _BINARY:
+        if settings.binary is not Binary.RAW:
+            text = _without_nulls(text, ("", "NA", "N/A", "n/a", "\\N") if csv else ())
+        return binary.decode(text, kind, settings.binary, seen)
     if kind is Kind.JSON and csv:
         return Cells(_without_nulls(text, tuple(each for each in NULLS if each != "null")), {})
     if kind is Kind.UUID:
@@ -55,7 +66,9 @@ def convert(text: pa.Array, type: ColumnType, settings: Settings, *, csv: bool) 
     return Cells(pc.utf8_trim_whitespace(text) if settings.trim else text, {})
 
 
-def from_json(values: list[Any], type: ColumnType, settings: Settings) -> tuple[pa.Array, Cells]:
+def from_json(
+    values: list[Any], type: ColumnType, settings: Settings, seen: binary.Evidence | None = None
+) -> tuple[pa.Array, Cells]:
     """Parsed JSON values as the text of cells, and that text converted."""
     kind = None if type.array else type.kind
     if kind is Kind.JSON and not settings.embedded_json:
@@ -65,7 +78,7 @@ def from_json(values: list[Any], type: ColumnType, settings: Settings) -> tuple[
             values = [v.replace(".", ",") if isinstance(v, Number) else v for v in values]
         texts = [v if v is None or isinstance(v, str) else json_text.serialise(v) for v in values]
     text = pa.array(texts, pa.string())
-    cells = convert(text, type, settings, csv=False)
+    cells = convert(text, type, settings, csv=False, seen=seen)
     if kind in NUMBERS:  # JSON has one way to write a number, so none is ambiguous.
         for row in [row for row in cells.faults if isinstance(values[row], Number)]:
             del cells.faults[row]
@@ -77,16 +90,7 @@ def from_json(values: list[Any], type: ColumnType, settings: Settings) -> tuple[
 
 def _without_nulls(text: pa.Array, nulls: tuple[str, ...]) -> pa.Array:
     text = pc.utf8_trim_whitespace(text)
-    return _blanked(text, pc.is_in(text, pa.array(nulls, pa.string())))
-
-
-def _blanked(text: pa.Array, mask: pa.Array) -> pa.Array:
-    # Not a null scalar, with which pyarrow 16's if_else garbles a sliced array.
-    return pc.if_else(mask, pa.nulls(len(text), text.type), text) if mask.true_count else text
-
-
-def _faults(mask: pa.Array, reason: str) -> dict[int, str]:
-    return dict.fromkeys(pc.indices_nonzero(mask).to_pylist(), reason)
+    return blanked(text, pc.is_in(text, pa.array(nulls, pa.string())))
 
 
 def _numbers(text: pa.Array, kind: Kind, settings: Settings) -> Cells:
@@ -96,7 +100,7 @@ def _numbers(text: pa.Array, kind: Kind, settings: Settings) -> Cells:
         if not others.isascii():
             text = pc.replace_substring(text, "\u2212", "-")
     else:
-        text = _blanked(text, pc.equal(pc.binary_length(text), 0))
+        text = blanked(text, pc.equal(pc.binary_length(text), 0))
     if not others:
         return Cells(text, {})
 
@@ -110,7 +114,7 @@ def _numbers(text: pa.Array, kind: Kind, settings: Settings) -> Cells:
         text = pc.if_else(pc.match_substring_regex(text, groups), joined, text)
     if settings.decimal_mark == ",":
         reason = "a point in a number whose decimal mark is a comma; see --thousands-mark"
-        faults = _faults(pc.match_substring(text, "."), reason)
+        faults = faults_where(pc.match_substring(text, "."), reason)
         plain = pc.match_substring_regex(text, r"^[+-]?\d*,\d*([eE][+-]?\d+)?$")
         text = pc.if_else(plain, pc.replace_substring(text, ",", "."), text)
     elif kind is Kind.INT64 and b"." in others and not (settings.decimal_mark or mark):
@@ -118,7 +122,7 @@ def _numbers(text: pa.Array, kind: Kind, settings: Settings) -> Cells:
             "ambiguous number, one or a thousand; pass --decimal-mark . "
             "or else --decimal-mark , --thousands-mark ."
         )
-        faults = _faults(pc.match_substring_regex(text, r"^[+-]?[1-9]\d?\d?\.000$"), reason)
+        faults = faults_where(pc.match_substring_regex(text, r"^[+-]?[1-9]\d?\d?\.000$"), reason)
     return Cells(text, faults)
 
 
@@ -134,52 +138,20 @@ def _booleans(text: pa.Array, nulls: tuple[str, ...]) -> pa.Array:
     return pc.coalesce(values.cast(pa.string()), text)
 
 
-def _binary(text: pa.Array, kind: Kind) -> Cells:
-    invalid = pc.invert(pc.match_substring_regex(text, BASE64))
-    if kind is Kind.NAMED:
-        # An enum's number or a proto's base64. Text that could be both is the same on the wire.
-        integer = pc.match_substring_regex(text, r"^-?\d{1,10}$")
-        if pc.any(pc.and_(integer, invalid)).as_py():
-            other = pc.invert(integer)
-            return Cells(_blanked(text, other).cast(pa.int64()), _faults(other, "not an integer"))
-    text = _blanked(text, invalid)
-    filled = text.fill_null("")
-    # With its padding read as zeros the whole column is one base64 text, decoded in one call.
-    encoded = bytes(arrays.content(filled))
-    decoded = np.frombuffer(binascii.a2b_base64(encoded.replace(b"=", b"A")), np.uint8)
-    padding = np.flatnonzero(np.frombuffer(encoded, np.uint8) == ord("="))
-    data = np.delete(decoded, padding - padding // 4 - 1)
-    ends = arrays.offsets(filled) - arrays.offsets(filled)[0]
-    ends = ends // 4 * 3 - np.searchsorted(padding, ends)
-    return Cells(arrays.from_bytes(ends, data, arrays.nulls(text)), _faults(invalid, "not base64"))
+def _arrays(text: pa.Array, type: ColumnType, settings: Settings, seen: binary.Evidence) -> Cells:
+    element = ColumnType(type.kind)
+    parts = lists.split(text, type.kind)
+    if isinstance(parts.elements, list):
+        _, cells = from_json(parts.elements, element, settings, seen)
+    else:  # A program wrote these, so the marks and NULLs of the rest of the file do not apply.
+        plain = replace(settings, decimal_mark=".", thousands_mark=None, null=())
+        cells = convert(parts.elements, element, plain, csv=False, seen=seen)
+    return regroup(cells, parts.offsets, parts.missing, parts.faults)
 
 
-def _arrays(text: pa.Array, type: ColumnType, settings: Settings) -> Cells:
-    faults: dict[int, str] = {}
-    elements: list[Any] = []
-    offsets, missing = [0], []
-    for row, cell in enumerate(text.to_pylist()):
-        items = None
-        try:
-            if cell is not None:
-                items = _items(cell, type.kind)
-                elements += items
-        except JsonError as error:
-            faults[row] = str(error)
-        offsets.append(len(elements))
-        missing.append(items is None)
-    _, cells = from_json(elements, ColumnType(type.kind), settings)
+def regroup(cells: Cells, offsets: Vector, missing: Vector, faults: dict[int, str]) -> Cells:
+    """Converted elements as the arrays that they came from."""
     rows = np.searchsorted(offsets, list(cells.faults), side="right") - 1
-    faults.update(zip(rows.tolist(), cells.faults.values(), strict=True))
-    bounds, mask = pa.array(offsets, pa.int32()), pa.array(missing, pa.bool_())
+    faults = faults | dict(zip(rows.tolist(), cells.faults.values(), strict=True))
+    bounds, mask = arrays.from_numpy(offsets.astype(np.int32)), arrays.from_numpy(missing)
     return Cells(pa.ListArray.from_arrays(bounds, cells.values, mask=mask), faults)
-
-
-def _items(cell: str, kind: Kind) -> list[Any]:
-    if not cell.startswith("["):
-        raise JsonError("not a JSON array")
-    items: list[Any] = json_text.parse(cell)
-    if kind is not Kind.JSON and ("{" in cell or cell.count("[") > 1):  # noqa: SIM102
-        if any(isinstance(item, list | dict) for item in items):
-            raise JsonError("an array's elements cannot be arrays or objects")
-    return items

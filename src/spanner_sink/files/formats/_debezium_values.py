@@ -10,10 +10,10 @@ from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
 
-from spanner_sink.files import cells
-from spanner_sink.files.dates import from_epoch
-from spanner_sink.files.json_text import JsonError, Number
 from spanner_sink.files.settings import EpochUnit, Settings
+from spanner_sink.files.text.json_text import JsonError, Number
+from spanner_sink.files.values import binary
+from spanner_sink.files.values.dates import from_epoch
 from spanner_sink.schema import NUMBERS, Kind
 
 _CONNECT, _TIME = "org.apache.kafka.connect.data.", "io.debezium.time."
@@ -74,7 +74,7 @@ def decode(value: Any, kind: Kind, schema: dict[str, Any], settings: Settings) -
         if name == _DECIMAL:
             return _decimal(value, schema["parameters"]["scale"])
         unknown = kind in NUMBERS and not (schema or settings.decimal_strings)
-        if unknown and value != "Infinity" and value and re.match(cells.BASE64, value):
+        if unknown and value != "Infinity" and value and re.match(binary.BASE64, value):
             raise JsonError(
                 "a decimal that may be in base64, of unknown scale; include schemas in the events, "
                 "or pass --decimal-strings if decimal.handling.mode is string"

@@ -1,7 +1,7 @@
 """JSON Lines: one object a line, its keys naming columns."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
-from spanner_sink.files import cells, columns, json_text
 from spanner_sink.files.batch import Batch, Unparsed
-from spanner_sink.files.json_text import JsonError
-from spanner_sink.files.records import Block, Text
-from spanner_sink.files.settings import InputError, Settings
+from spanner_sink.files.formats import Format, Sampler
+from spanner_sink.files.settings import InputError
 from spanner_sink.files.source import Source
+from spanner_sink.files.target import Target
+from spanner_sink.files.text import json_lines, json_text
+from spanner_sink.files.text.json_text import JsonError
+from spanner_sink.files.text.records import Block
 from spanner_sink.schema import NUMBERS, Column, Kind, Table
 
 _NATIVE = {Kind.INT64: pa.int64(), Kind.BOOL: pa.bool_()}
@@ -23,14 +25,14 @@ _NATIVE = {Kind.INT64: pa.int64(), Kind.BOOL: pa.bool_()}
 class Keys:
     """Renames objects' keys to columns, matching each distinct set of keys once."""
 
-    def __init__(self, table: Table, settings: Settings, source: str) -> None:
-        self._table, self._settings, self._source = table, settings, source
+    def __init__(self, target: Target) -> None:
+        self._target = target
         self._matched: dict[tuple[str, ...], list[tuple[str, Column]]] = {}
 
     def match(self, record: dict[str, Any], line: int) -> list[tuple[str, Column]]:
         keys = tuple(record)
         if keys not in self._matched:
-            found = columns.match(keys, self._table, self._settings, f"{self._source}, line {line}")
+            found = self._target.match(keys, self._target.source.place(line))
             self._matched[keys] = [(keys[index], column) for index, column in found.items()]
         return self._matched[keys]
 
@@ -38,44 +40,35 @@ class Keys:
         return {column.name: record[key] for key, column in self.match(record, line)}
 
 
-def parse_lines(block: Block, unparsed: list[Unparsed]) -> Iterator[tuple[int, int, Any]]:
-    """Each record's index, line and value. Those that are not JSON go to `unparsed`."""
-    lines = block.lines.tolist()
-    for index, raw in enumerate(block.data.splitlines()):
-        if text := raw.decode().strip():
-            try:
-                yield index, lines[index], json_text.parse(text)
-            except JsonError as error:
-                reason = str(error)
-                if text.endswith((",", ",}", ", }")):
-                    reason += "; a line must hold one whole object, with no trailing comma"
-                elif text.startswith(("#", "//", "```")):
-                    reason += "; remove the comment or fence, or pass --skip-lines"
-                unparsed.append(Unparsed(lines[index], reason, text))
+def read(source: Source, target: Target, after: int) -> Iterator[Batch]:
+    return read_blocks(json_lines.blocks(source, target.settings, after), target)
 
 
-def blocks(source: Source, settings: Settings, after: int) -> Iterator[Block]:
-    with source.open() as stream:
-        for number, block in enumerate(Text(stream, source.name, settings).blocks(after)):
-            if number == 0 and re.match(rb"\s*(\[|\{\s*\n)", block.data):
-                raise InputError(
-                    f"{source.name} is a JSON array or is indented, not one object a line; "
-                    "convert it with jq -c '.[]' or jq -c ."
-                )
-            yield block
-
-
-def read(source: Source, table: Table, settings: Settings, after: int) -> Iterator[Batch]:
+def read_blocks(blocks: Iterable[Block], target: Target) -> Iterator[Batch]:
     checked = False
-    for block in blocks(source, settings, after):
-        keys = Keys(table, settings, source.name)
+    for block in blocks:
+        keys = Keys(target)
         if not checked:
-            _reject_changelog(block, table, source.name)
-        batch = _read_flat(block, keys, table, settings) or _read_any(block, keys, table, settings)
+            _reject_changelog(block, target.table, target.source.name)
+        batch = _read_flat(block, keys, target) or _read_any(block, keys, target)
         if not checked and len(batch.positions):
-            columns.require(batch.values, table, settings, source.name)
+            target.require(batch.values, target.source.name)
             checked = True
         yield batch
+
+
+def survey(source: Source, sampler: Sampler) -> None:
+    survey_blocks(json_lines.blocks(source, sampler.settings, 0), source, sampler)
+
+
+def survey_blocks(blocks: Iterable[Block], source: Source, sampler: Sampler) -> None:
+    for number, block in enumerate(blocks):
+        if number == 0:
+            _reject_changelog(block, Table("", (), ()), source.name)
+        rows = [row for *_, row in json_lines.parse_lines(block, []) if isinstance(row, dict)]
+        names = list({name: None for row in rows for name in row})
+        for index in sampler.header(names):
+            sampler.json(names[index], [row.get(names[index]) for row in rows])
 
 
 def _first_object(block: Block) -> dict[str, Any]:
@@ -93,10 +86,11 @@ def _reject_changelog(block: Block, table: Table, name: str) -> None:
             raise InputError(f"{name} looks like a Debezium changelog; pass --format debezium")
 
 
-def _read_any(block: Block, keys: Keys, table: Table, settings: Settings) -> Batch:
+def _read_any(block: Block, keys: Keys, target: Target) -> Batch:
+    table, settings = target.table, target.settings
     rows, lines = [], []
     unparsed: list[Unparsed] = []
-    for index, line, record in parse_lines(block, unparsed):
+    for index, line, record in json_lines.parse_lines(block, unparsed):
         if not isinstance(record, dict):
             unparsed.append(Unparsed(line, "not a JSON object", block.text(index)))
         elif row := keys.rename(record, line):
@@ -104,24 +98,24 @@ def _read_any(block: Block, keys: Keys, table: Table, settings: Settings) -> Bat
             lines.append(line)
         else:
             unparsed.append(Unparsed(line, "no key names a column", block.text(index)))
-    batch = Batch(table, np.array(lines, np.int64), block.last_line, unparsed=unparsed)
+    batch = Batch(np.array(lines, np.int64), block.last_line, target=target, unparsed=unparsed)
     batch.add_objects(rows, settings)
     for name in batch.values:
         if table.column(name).type.kind is Kind.JSON and not settings.embedded_json:
             strings = (value for row in rows if isinstance(value := row.get(name), str))
             if count := sum(value.startswith(("{", "[")) for value in strings):
                 remark = "a string was loaded as a JSON string; --embedded-json reads it as JSON"
-                batch.notes[name, remark] += count
+                batch.remark(name, remark, count)
     return batch
 
 
-def _read_flat(block: Block, keys: Keys, table: Table, settings: Settings) -> Batch | None:
+def _read_flat(block: Block, keys: Keys, target: Target) -> Batch | None:
     """By Arrow's parser, if every line is a flat object with the keys of the first; else None.
 
     That parser cannot tell an absent key from a null, nor keep a number as text, so the first is
     ruled out by counting and the second is got round by quoting the numbers that need it.
     """
-    first = _first_object(block)
+    settings, first = target.settings, _first_object(block)
     matched = keys.match(first, int(block.lines[0]))
     respelled = settings.decimal_mark or settings.thousands_mark or settings.null
     if not first or len(matched) < len(first) or respelled:
@@ -159,11 +153,16 @@ def _read_flat(block: Block, keys: Keys, table: Table, settings: Settings) -> Ba
     ):
         return None
 
-    batch = Batch(table, block.lines, block.last_line)
+    batch = Batch(block.lines, block.last_line, target=target)
     for key, column in matched:
         values = parsed[key].chunk(0)
         if values.type == pa.string():
-            batch.add(column.name, values, cells.convert(values, column.type, settings, csv=False))
+            batch.add_text(column, values)
         else:
             batch.values[column.name] = values
     return batch
+
+
+FORMAT = Format(
+    extensions=(".jsonl", ".ndjson"), unit="line", read=read, survey=survey, ragged=True
+)

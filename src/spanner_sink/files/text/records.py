@@ -44,14 +44,22 @@ class Block:
     def records(self) -> pa.Array:
         return arrays.from_bytes(self.bounds, self.data)
 
+    def record_at(self, offsets: Integers) -> Integers:
+        """The records that hold these bytes, each once."""
+        records: Integers = np.searchsorted(self.bounds, offsets, side="right") - 1
+        return np.unique(records)
+
     def text(self, index: int) -> str:
-        return self.data[self.bounds[index] : self.bounds[index + 1]].decode().rstrip("\r\n")
+        record = self.data[self.bounds[index] : self.bounds[index + 1]]
+        return record.decode(errors="backslashreplace").rstrip("\r\n")
 
 
 class Text:
     """A stream as UTF-8, read by the line up to the header and by the block from there."""
 
     def __init__(self, stream: Any, name: str, settings: Settings) -> None:
+        self.checks_utf8 = True
+        self.unit = "line"
         self._stream, self._name, self._encoding = stream, name, settings.encoding
         self._decoder = codecs.getincrementaldecoder(self._encoding)() if self._encoding else None
         self._buffer = b""
@@ -71,6 +79,24 @@ class Text:
             return None
         self._check_utf8(line, self.line)
         return line.decode()
+
+    def peek(self) -> bytes:
+        """The next line with its end, which stays to be read. Empty at the end of the text."""
+        return self._buffer[slice(*self._find_line()[::2])]
+
+    def head(self) -> bytes:
+        """Some of what is next, which stays to be read."""
+        while len(self._buffer[self._start :].lstrip()) < 8 and not self._ended:
+            self._fill()
+        return self._buffer[self._start :]
+
+    def chunks(self) -> Iterator[bytes]:
+        """The rest, cut anywhere and unchecked."""
+        while self._start < len(self._buffer) or not self._ended:
+            yield self._buffer[self._start :]
+            self._start = len(self._buffer)
+            if not self._ended:
+                self._fill()
 
     def blocks(
         self, after: int, find_quoted: Callable[[bytes], Mask | None] = lambda data: None
@@ -100,23 +126,28 @@ class Text:
             elif self._ended:
                 raise InputError(
                     f"{self._name}, line {self.line + 1}: a quote is never closed; "
-                    "if quotes are ordinary characters in this file, pass --no-quotes"
+                    "if quotes are ordinary characters in this file, pass --no-quotes, or for an "
+                    "export with backslash escapes --style postgres, mysql or spark"
                 )
             if not self._ended:
                 self._fill()
 
-    def _next_line(self) -> bytes | None:
+    def _find_line(self) -> tuple[int, int, int]:
+        """Where in the buffer the next line starts, where its text stops, and where it ends."""
         while True:
             end = _LINE_END.search(self._buffer, self._start)
             if self._ended or (end and (end[0] != b"\r" or end.end() < len(self._buffer))):
                 break
             self._fill()
-        if self._start == len(self._buffer):
-            return None
         stop, following = end.span() if end else (len(self._buffer),) * 2
-        line, self._start = self._buffer[self._start : stop], following
+        return self._start, stop, following
+
+    def _next_line(self) -> bytes | None:
+        start, stop, self._start = self._find_line()
+        if start == self._start:
+            return None
         self.line += 1
-        return line
+        return self._buffer[start:stop]
 
     def _fill(self) -> None:
         rest = self._buffer[self._start :]
@@ -137,18 +168,19 @@ class Text:
 
     def _check_utf8(self, data: bytes, first_line: int) -> None:
         try:
-            data.decode()
+            if self.checks_utf8:
+                data.decode()
         except UnicodeDecodeError as error:
             line = first_line + len(_line_ends(data[: error.start + 1]))
             raise InputError(
-                f"{self._name}, line {line}: bytes that are not UTF-8; name the file's encoding, "
-                "as in --encoding cp1252 or --encoding utf-16"
+                f"{self._name}, {self.unit} {line}: bytes that are not UTF-8; name the file's "
+                "encoding, as in --encoding cp1252 or --encoding utf-16"
             ) from None
 
     def _too_long(self, line: int) -> InputError:
         return InputError(
-            f"{self._name}, line {line}: a record is over the limit of {MAX_RECORD_BYTES >> 20} "
-            "MiB; a line end or a closing quote may be missing"
+            f"{self._name}, {self.unit} {line}: a record is over the limit of "
+            f"{MAX_RECORD_BYTES >> 20} MiB; a line end or a closing quote may be missing"
         )
 
 
