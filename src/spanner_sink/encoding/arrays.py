@@ -25,12 +25,12 @@ _TO_TEXT = pc.CastOptions(pa.string())
 def from_numpy(values: Vector, absent: Vector | None = None) -> pa.Array:
     kind = pa.from_numpy_dtype(values.dtype)
     data = _bitmap(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
-    return pa.Array.from_buffers(kind, len(values), [_validity(absent), data])
+    return pa.Array.from_buffers(kind, len(values), [validity(absent), data])
 
 
 def from_bytes(ends: Vector, data: Any, absent: Vector | None = None) -> pa.Array:
     """The binary array whose value i is data[ends[i]:ends[i + 1]]."""
-    buffers = [_validity(absent), pa.py_buffer(ends.astype(np.int32)), pa.py_buffer(data)]
+    buffers = [validity(absent), pa.py_buffer(ends.astype(np.int32)), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.binary(), len(ends) - 1, buffers)
 
 
@@ -44,8 +44,18 @@ def binary(values: Sequence[bytes]) -> pa.Array:
     return from_bytes(np.array([0, *accumulate(map(len, values))]), b"".join(values))
 
 
+def strings(values: Sequence[str], absent: Vector | None = None) -> pa.Array:
+    encoded = [value.encode() for value in values]
+    ends = np.array([0, *accumulate(map(len, encoded))])
+    return from_bytes(ends, b"".join(encoded), absent).view(pa.string())
+
+
 def constant(value: bytes) -> pa.Scalar:
     return binary([value])[0]
+
+
+def text(value: str) -> pa.Scalar:
+    return strings([value])[0]
 
 
 def raw(array: pa.Array, dtype: npt.DTypeLike) -> Vector:
@@ -105,5 +115,5 @@ def _bitmap(mask: Vector) -> pa.Buffer:
     return pa.py_buffer(np.packbits(mask, bitorder="little"))
 
 
-def _validity(absent: Vector | None) -> pa.Buffer | None:
+def validity(absent: Vector | None) -> pa.Buffer | None:
     return None if absent is None else _bitmap(~absent)

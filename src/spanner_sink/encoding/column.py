@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spanner_sink.encoding import arrays, documents, numbers, objects, texts, times, wire
+from spanner_sink.encoding import arrays, documents, nested, numbers, objects, texts, times, wire
 from spanner_sink.encoding.arrays import Vector
 from spanner_sink.encoding.checks import Invalid, Reject, WrongType, within
+from spanner_sink.encoding.rounding import ROUNDING
 from spanner_sink.schema import Column, ColumnType, Kind
 
 Values: TypeAlias = "pa.Array | Sequence[Any]"
@@ -52,7 +53,10 @@ class Encoded(NamedTuple):
     """A scalar column in normal form: bool, int64, float64, or the text that the wire carries."""
 
 
-def encode_column(values: Values, column: Column, reject: Reject) -> Encoded:
+def encode_column(
+    values: Values, column: Column, reject: Reject, rounding: bool = False
+) -> Encoded:
+    """With `rounding`, a number too fine for a FLOAT or NUMERIC column becomes the nearest."""
     kind = column.type
     if kind.array or (kind.kind is Kind.UNKNOWN and _holds_lists(values)):
         elements, ends, absent = _flatten(values, kind, reject)
@@ -64,27 +68,29 @@ def encode_column(values: Values, column: Column, reject: Reject) -> Encoded:
         def reject_owner(indices: Vector, reason: str) -> None:
             reject(ends.searchsorted(indices, "right") - 1, reason)
 
-        inner = normal_form(elements, replace(kind, array=False), reject_owner)
+        inner = normal_form(elements, replace(kind, array=False), reject_owner, rounding)
         encoded = Encoded(wire.list_cells(wire.cells(inner), ends, absent), None)
     else:
-        normal = normal_form(values, kind, reject)
+        normal = normal_form(values, kind, reject, rounding)
         encoded, absent = Encoded(wire.cells(normal), normal), arrays.nulls(normal)
     if absent is not None and not column.nullable:
         reject(absent.nonzero()[0], "NULL in a NOT NULL column")
     return encoded
 
 
-def normal_form(values: Values, kind: ColumnType, reject: Reject) -> pa.Array:
+def normal_form(
+    values: Values, kind: ColumnType, reject: Reject, rounding: bool = False
+) -> pa.Array:
     if kind.kind in (Kind.UNKNOWN, Kind.NAMED):
         kind = ColumnType(_natural_kind(values))
     if isinstance(values, pa.Array):
-        return _convert(values, kind, reject)
+        return _convert(values, kind, reject, rounding)
     parts, order = [], []
     for cls, rows, some in objects.by_class(values):
         reject_some = reject if rows is None else within(reject, rows)
         try:
             typed = objects.to_arrow(cls, some, kind.kind, reject_some)
-            part = _convert(typed, kind, reject_some, cls.__name__)
+            part = _convert(typed, kind, reject_some, rounding, cls.__name__)
         except WrongType:
             present = np.array([value is not None for value in some])
             part = _reject_all(present, cls.__name__, kind, reject_some)
@@ -100,7 +106,9 @@ def blank(kind: ColumnType, count: int) -> pa.Array:
     return pa.nulls(count, _NORMAL_FORMS.get(kind.kind, pa.string()))
 
 
-def _convert(values: pa.Array, kind: ColumnType, reject: Reject, given: str = "") -> pa.Array:
+def _convert(
+    values: pa.Array, kind: ColumnType, reject: Reject, rounding: bool, given: str = ""
+) -> pa.Array:
     if values.null_count == len(values):
         return blank(kind, len(values))
     try:
@@ -109,10 +117,22 @@ def _convert(values: pa.Array, kind: ColumnType, reject: Reject, given: str = ""
         if kind.kind is Kind.BYTES:
             return texts.to_base64(values, reject, kind.length)
         if kind.kind is Kind.JSON:
-            return documents.to_json(values, reject, jsonb=kind.jsonb)
+            return _to_json(values, reject, jsonb=kind.jsonb)
+        if rounding and kind.kind in ROUNDING:
+            return ROUNDING[kind.kind](values, reject)
         return _CONVERTERS[kind.kind](values, reject)
     except WrongType:
         return _reject_all(arrays.true(values.is_valid()), given or str(values.type), kind, reject)
+
+
+def _to_json(values: pa.Array, reject: Reject, *, jsonb: bool) -> pa.Array:
+    """Text is taken to be JSON already; anything else is a document."""
+    if pa.types.is_string(values.type):
+        documents.check(values, reject, jsonb=jsonb)
+        return values
+    if pa.types.is_binary(values.type):  # It could be JSON text, or bytes to keep.
+        raise WrongType
+    return nested.serialise(values, reject, jsonb=jsonb)
 
 
 def _reject_all(present: Vector, given: str, kind: ColumnType, reject: Reject) -> pa.Array:

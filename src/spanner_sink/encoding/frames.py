@@ -1,23 +1,28 @@
-"""pandas frames, whose own export to Arrow can change or drop what they hold.
+"""Tables of Python values: lists of dicts, and pandas frames.
 
-It gives an `object` column one type, so that a time beside a date loses its hours and each dict
-gains the keys of the others, and it keeps an evenly spaced index only as a note.
+Arrow's own import would change or drop what they hold. It gives a column one type, so that a time
+beside a date loses its hours and each dict gains the keys of the others, and it keeps a frame's
+evenly spaced index only as a note.
 """
 
 import sys
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+
+from spanner_sink.errors import ConfigurationError
 
 # Arrow takes a column unchanged if all its values are of just one of these classes.
 _EXPORTED = (str, bytes, bool, int, float, date, Decimal)
 
 
 class Objects(NamedTuple):
-    """A frame that must be written as Python values."""
+    """Rows that must be written as Python values."""
 
     names: list[str]
     rows: list[tuple[Any, ...]]
@@ -25,6 +30,43 @@ class Objects(NamedTuple):
     @property
     def num_rows(self) -> int:
         return len(self.rows)
+
+
+class Records(NamedTuple):
+    """Dicts that may differ in their keys. Each writes only the columns that it names."""
+
+    dicts: Iterable[Mapping[str, Any]]
+    num_rows: int | None
+
+
+def adapt(data: Any) -> Any:
+    """A pandas frame or some dicts as `Objects`, `Records` or Arrow. Anything else as it is."""
+    if is_pandas(data):
+        return from_pandas(data)
+    if isinstance(data, list | tuple):
+        return _from_dicts(data)
+    if isinstance(data, Iterator) and not hasattr(data, "__arrow_c_stream__"):
+        return Records(map(_mapping, data), None)
+    return data
+
+
+def _from_dicts(dicts: list[Any] | tuple[Any, ...]) -> Objects | Records:
+    if set(map(type, dicts)) != {dict}:
+        # Not by key below: a defaultdict would make up a value.
+        return Records(list(map(_mapping, dicts)), len(dicts))
+    names = list(dicts[0])
+    if len(names) > 1 and set(map(len, dicts)) == {len(names)}:
+        with suppress(KeyError):
+            return Objects(names, list(map(itemgetter(*names), dicts)))
+    return Records(dicts, len(dicts))
+
+
+def _mapping(row: Any) -> Mapping[str, Any]:
+    if not isinstance(row, Mapping):
+        raise ConfigurationError(
+            f"write_arrow takes rows that are dicts, not {type(row).__name__}; see write_rows"
+        )
+    return row
 
 
 def is_pandas(data: Any) -> bool:

@@ -21,13 +21,13 @@ from spanner_sink.encoding.checks import (
 )
 
 _NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,6})?"
-_NOT_FINITE = r"[+-]?(?:[iI][nN][fF](?:[iI][nN][iI][tT][yY])?|[nN][aA][nN])"
-_IS_NUMBER = re.compile(_NUMBER).fullmatch
+NOT_FINITE = r"[+-]?(?:[iI][nN][fF](?:[iI][nN][iI][tT][yY])?|[nN][aA][nN])"
+is_number = re.compile(_NUMBER).fullmatch
 _NUMERIC = pa.decimal128(38, 9)
 _WHOLE_IN_A_DOUBLE = 2**53
 
 
-def _text(values: pa.Array) -> pa.Array:
+def number_text(values: pa.Array) -> pa.Array:
     """Numbers as decimal text; a float gives the shortest digits that read back as it."""
     kind = values.type
     if pa.types.is_string(kind):
@@ -39,7 +39,7 @@ def _text(values: pa.Array) -> pa.Array:
 
 def _digits(text: str) -> tuple[str, str, int]:
     """Sign, significant digits and power of ten. Zero has no digits."""
-    if not _IS_NUMBER(text):
+    if not is_number(text):
         raise BadValue("not a number")
     mantissa, _, power = text.lower().partition("e")
     whole, _, fraction = mantissa.lstrip("+-").partition(".")
@@ -76,7 +76,7 @@ def to_int64(values: pa.Array, reject: Reject) -> pa.Array:
         limit = _WHOLE_IN_A_DOUBLE if values.type == pa.float64() else 2**24
         reject(arrays.where(values, abs(numbers) >= limit), "a float too large to be exact")
         return values.cast(pa.int64(), safe=False)
-    text = _text(values)
+    text = number_text(values)
     usual = arrays.true(pc.ascii_is_decimal(text)) & (arrays.lengths(text) <= 18)
     if len(arrays.where(text, ~usual)):
         usual = matches(text, "-?[0-9]{1,18}|-?[1-8][0-9]{18}")
@@ -85,7 +85,7 @@ def to_int64(values: pa.Array, reject: Reject) -> pa.Array:
 
 def to_numeric(values: pa.Array, reject: Reject) -> pa.Array:
     kind = values.type
-    text = _text(values)
+    text = number_text(values)
     if pa.types.is_decimal(kind) and 0 <= kind.scale <= 9 and kind.precision - kind.scale <= 29:
         return text
     usual = matches(text, r"-?[0-9]{1,29}(?:\.[0-9]{1,9})?")
@@ -101,7 +101,7 @@ def to_pg_numeric(values: pa.Array, reject: Reject) -> pa.Array:
     def spell(text: str) -> str:
         return "NaN" if text.lower() == "nan" else _plain(text, "numeric", 131_072, 16_383)
 
-    text = _text(values)
+    text = number_text(values)
     return respell(text, matches(text, r"-?[0-9]{1,99}(?:\.[0-9]{1,99})?"), spell, reject)
 
 
@@ -124,13 +124,23 @@ def _check_each(given: pa.Array, stored: pa.Array, rows: arrays.Vector, reject: 
             raise BadValue(f"would be rounded in a {stored.type.bit_width}-bit float")
 
     if len(rows):
-        floats, texts = arrays.take(stored, rows), _text(arrays.take(given, rows))
+        floats, texts = arrays.take(stored, rows), number_text(arrays.take(given, rows))
         pairs = list(zip(floats.to_pylist(), texts.to_pylist(), strict=True))
         each(pairs, check, within(reject, rows))
 
 
 def _not_a_number(text: str) -> str:
     raise BadValue("not a number")
+
+
+def parse_floats(values: pa.Array, reject: Reject) -> tuple[pa.Array, pa.Array]:
+    """The numbers as text, and the nearest doubles."""
+    text = number_text(values)
+    try:
+        return text, text.cast(pa.float64())
+    except pa.ArrowInvalid:
+        text = respell(text, matches(text, f"{_NUMBER}|{NOT_FINITE}"), _not_a_number, reject)
+        return text, text.cast(pa.float64())
 
 
 def to_float64(values: pa.Array, reject: Reject) -> pa.Array:
@@ -141,12 +151,7 @@ def to_float64(values: pa.Array, reject: Reject) -> pa.Array:
         large = abs(arrays.raw(floats, np.float64)) >= _WHOLE_IN_A_DOUBLE
         _check_each(values, floats, arrays.where(values, large), reject)
         return floats
-    text = _text(values)
-    try:
-        floats = text.cast(pa.float64())
-    except pa.ArrowInvalid:
-        text = respell(text, matches(text, f"{_NUMBER}|{_NOT_FINITE}"), _not_a_number, reject)
-        floats = text.cast(pa.float64())
+    text, floats = parse_floats(values, reject)
     # Fifteen digits always survive in a normal double; the rest get a closer look.
     size = abs(arrays.raw(floats, np.float64))
     length = arrays.lengths(text)
@@ -154,9 +159,9 @@ def to_float64(values: pa.Array, reject: Reject) -> pa.Array:
     rows = arrays.where(text, (length > 15) | ~(normal | ((size == 0) & (length < 6))))
     if len(rows):
         doubtful = arrays.take(text, rows)
-        shortest = arrays.true(pc.equal(doubtful, _text(arrays.take(floats, rows))))
+        shortest = arrays.true(pc.equal(doubtful, number_text(arrays.take(floats, rows))))
         rows = rows[~shortest]
-        rows = rows[~matches(arrays.take(text, rows), _NOT_FINITE)]
+        rows = rows[~matches(arrays.take(text, rows), NOT_FINITE)]
         _check_each(text, floats, rows, reject)
     return floats
 

@@ -7,7 +7,7 @@ column is divided by the class of its values, and each class has one lossless wa
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
 from itertools import repeat
@@ -21,6 +21,7 @@ import pyarrow as pa
 from spanner_sink.encoding.arrays import Vector
 from spanner_sink.encoding.checks import BadValue, Reject, WrongType, each
 from spanner_sink.encoding.documents import json_text
+from spanner_sink.encoding.printing import digits_text, duration_text, time_text
 from spanner_sink.encoding.times import nanosecond_text
 from spanner_sink.schema import NUMBERS, Kind
 
@@ -57,6 +58,7 @@ class _Route(NamedTuple):
 
 
 _TIMESTAMP = frozenset({Kind.TIMESTAMP})
+_STRING = frozenset({Kind.STRING})
 _TEXT = pa.string()
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MISSING = _Route(pa.null(), Kind.STRING, lambda _: None)
@@ -64,6 +66,8 @@ _DOCUMENT = _Route(_TEXT, Kind.JSON, json_text, frozenset({Kind.JSON}))
 _HUGE_INTEGER = _Route(_TEXT, Kind.INT64, _integer_text, NUMBERS)
 _DATETIME = _Route(pa.timestamp("us"), Kind.TIMESTAMP, None, _TIMESTAMP)
 _MIDNIGHT = _Route(pa.date32(), Kind.DATE, _day)
+_UUID_BYTES = _Route(pa.binary(), Kind.BYTES, operator.attrgetter("bytes"))
+_DECIMAL_DIGITS = _Route(_TEXT, Kind.STRING, digits_text)
 _ROUTES: list[tuple[Any, _Route]] = [
     (str, _Route(_TEXT, Kind.STRING)),
     (bool | np.bool_, _Route(pa.bool_(), Kind.BOOL)),
@@ -75,7 +79,9 @@ _ROUTES: list[tuple[Any, _Route]] = [
     (datetime, _Route(_TEXT, Kind.TIMESTAMP, _moment_text, _TIMESTAMP)),
     (date, _Route(pa.date32(), Kind.DATE)),
     (np.datetime64, _Route(_TEXT, Kind.TIMESTAMP, _datetime64_text, _TIMESTAMP | {Kind.DATE})),
-    (UUID, _Route(_TEXT, Kind.UUID, str, frozenset({Kind.UUID, Kind.STRING}))),
+    (time, _Route(_TEXT, Kind.STRING, time_text, _STRING)),
+    (timedelta, _Route(_TEXT, Kind.STRING, duration_text, _STRING)),
+    (UUID, _Route(_TEXT, Kind.UUID, str, _STRING | {Kind.UUID})),
     (dict | list | tuple, _DOCUMENT),
 ]
 
@@ -125,6 +131,10 @@ def to_arrow(cls: type, values: Sequence[Any], kind: Kind, reject: Reject) -> pa
         route = _DOCUMENT
     elif kind is Kind.DATE and route is not _MISSING and issubclass(cls, datetime):
         route = _MIDNIGHT
+    elif kind is Kind.BYTES and issubclass(cls, UUID):
+        route = _UUID_BYTES
+    elif kind is Kind.STRING and issubclass(cls, Decimal):
+        route = _DECIMAL_DIGITS
     try:
         return _cross(route, values, kind, reject)
     except (OverflowError, pa.ArrowInvalid):

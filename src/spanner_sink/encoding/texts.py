@@ -1,6 +1,5 @@
 """STRING, BYTES, UUID and BOOL columns."""
 
-import binascii
 from itertools import pairwise
 
 import numpy as np
@@ -8,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pybase64
 
-from spanner_sink.encoding import arrays, wire
+from spanner_sink.encoding import arrays, printing, wire
 from spanner_sink.encoding.checks import Reject, WrongType, matches
 
 MAX_CHARACTERS = 2_621_440
@@ -16,12 +15,11 @@ MAX_BYTES = 10 << 20
 
 _PADDING = arrays.binary([b"", b"\0", b"\0\0"])
 _STRETCH = 1 << 19  # Encoded so many bytes at a time, the steps between stay in the CPU's cache.
-_UUID_DIGITS = np.delete(np.arange(36), [8, 13, 18, 23])
 
 
 def to_string(values: pa.Array, reject: Reject, limit: int | None) -> pa.Array:
     if not pa.types.is_string(values.type):
-        raise WrongType
+        values = printing.to_text(values, reject)
     limit = limit or MAX_CHARACTERS
     if values.get_total_buffer_size() > limit and arrays.lengths(values).max(initial=0) > limit:
         characters = arrays.raw(pc.utf8_length(values), np.int32)
@@ -31,6 +29,7 @@ def to_string(values: pa.Array, reject: Reject, limit: int | None) -> pa.Array:
 
 def to_base64(values: pa.Array, reject: Reject, limit: int | None) -> pa.Array:
     """With each value padded to a multiple of three bytes, one pass encodes the whole column."""
+    values = _uuids_as_bytes(values)
     if not pa.types.is_binary(values.type):
         raise WrongType
     limit = limit or MAX_BYTES
@@ -55,19 +54,23 @@ def to_uuid(values: pa.Array, reject: Reject) -> pa.Array:
         valid = matches(text, "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
         reject(arrays.where(text, ~valid), "not a UUID of the form 8-4-4-4-12")
         return text
+    values = _uuids_as_bytes(values)
     if not pa.types.is_binary(values.type):
         raise WrongType
-    valid = (arrays.lengths(values) == 16) & arrays.true(values.is_valid())
-    reject(arrays.where(values, ~valid), "not the 16 bytes of a UUID")
-    digits = binascii.hexlify(arrays.content(values.filter(arrays.from_numpy(valid))).data)
-    matrix = np.full((len(values), 36), ord("-"), np.uint8)
-    matrix[np.ix_(valid, _UUID_DIGITS)] = np.frombuffer(digits, np.uint8).reshape(-1, 32)
-    return arrays.from_matrix(matrix, ~valid).view(pa.string())
+    return printing.uuid_text(values, reject)
+
+
+def _uuids_as_bytes(values: pa.Array) -> pa.Array:
+    return values.storage.cast(pa.binary()) if isinstance(values, pa.ExtensionArray) else values
 
 
 def to_bool(values: pa.Array, reject: Reject) -> pa.Array:
     if pa.types.is_boolean(values.type):
         return values
+    if pa.types.is_integer(values.type):  # As MySQL keeps a boolean.
+        bits = arrays.raw(values, f"u{values.type.byte_width}")
+        reject(arrays.where(values, bits > 1), "a number other than 0 or 1")
+        return arrays.from_numpy(bits == 1, arrays.nulls(values))
     if not pa.types.is_string(values.type):
         raise WrongType
     text = pc.ascii_lower(values).view(pa.binary())

@@ -14,7 +14,7 @@ from spanner_sink.mutation import COMMIT_TIMESTAMP
 
 _FIRST_DAY, _LAST_DAY = -719_162, 2_932_896
 _DAY = 86_400
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _OUT_OF_RANGE = Invalid("outside the years 1 to 9999")
 _NOT_A_TIMESTAMP = "not a timestamp of the form 2024-12-31T23:59:59Z"
 _NOT_A_DATE = "not a date of the form 2024-12-31"
@@ -47,7 +47,7 @@ def to_date(values: pa.Array, reject: Reject) -> pa.Array:
     if pa.types.is_date32(kind):
         days = arrays.raw(values, np.int32)
     elif pa.types.is_date64(kind) or (pa.types.is_timestamp(kind) and kind.tz is None):
-        per_day = _DAY * _PER_SECOND[getattr(kind, "unit", "ms")]
+        per_day = _DAY * PER_SECOND[getattr(kind, "unit", "ms")]
         days, rest = np.divmod(arrays.raw(values, np.int64), per_day)
         reject(arrays.where(values, rest != 0), "has a time of day, which a DATE would drop")
     else:
@@ -82,7 +82,7 @@ def to_timestamp(values: pa.Array, reject: Reject) -> pa.Array:
         raise WrongType
     ticks = arrays.raw(values, np.int64)
     if kind.unit != "ns":  # Nanoseconds in 64 bits span only the years 1677 to 2262.
-        ticks = _in_range(values, ticks, _DAY * _PER_SECOND[kind.unit], reject)
+        ticks = _in_range(values, ticks, _DAY * PER_SECOND[kind.unit], reject)
     # Arrow prints these years at one width, so the column is a matrix to copy into the template.
     printed = arrays.as_text(arrays.from_numpy(ticks).view(pa.timestamp(kind.unit)))
     digits = arrays.content(printed).reshape(len(ticks), -1)
