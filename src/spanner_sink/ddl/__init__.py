@@ -1,0 +1,20 @@
+"""Make tables for data: infer types that lose no value, print the DDL, and apply it.
+
+A definition is a `spanner_sink.schema.Table`. Nothing here drops or alters what exists.
+"""
+
+from spanner_sink.ddl.keys import with_key
+from spanner_sink.ddl.names import legal_name, legal_names, quote
+from spanner_sink.ddl.statements import create_statement, create_statements
+from spanner_sink.ddl.survey import Survey, column_type
+
+__all__ = [
+    "Survey",
+    "column_type",
+    "create_statement",
+    "create_statements",
+    "legal_name",
+    "legal_names",
+    "quote",
+    "with_key",
+]
