@@ -8,7 +8,10 @@ from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
+import fastavro
+import openpyxl
 from hypothesis import settings
+from pyarrow import orc, parquet
 
 from spanner_sink import DeadLetters, Mutation, SpannerWriter, cli
 from spanner_sink.files.choices import Choices
@@ -72,9 +75,7 @@ class Database:
     def load(self, files, *flags, code=0):
         """`files` is a name, or maps names to the contents to give them."""
         if isinstance(files, dict):
-            for name, content in files.items():
-                Path(name).parent.mkdir(parents=True, exist_ok=True)
-                Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+            put(files)
         names = [files] if isinstance(files, str) else files
         return self._run("load", *names, *flags, code=code)
 
@@ -111,3 +112,72 @@ def letters():
 
 def json_lines(*records):
     return "".join(f"{json.dumps(record)}\n" for record in records)
+
+
+def put(files):
+    for name, content in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def _written(write):
+    sink = io.BytesIO()
+    write(sink)
+    return sink.getvalue()
+
+
+def as_parquet(table, **options):
+    return _written(lambda sink: parquet.write_table(table, sink, **options))
+
+
+def as_orc(table, **options):
+    return _written(lambda sink: orc.write_table(table, sink, **options))
+
+
+def as_avro(fields, rows, properties=None, **options):
+    """A field is its type, or if it has a `sqlType`, its whole definition."""
+    whole = [
+        {"name": name, **(each if "sqlType" in each else {"type": each})}
+        for name, each in fields.items()
+    ]
+    schema = {"type": "record", "name": "Row", "fields": whole, **(properties or {})}
+    return _written(lambda sink: fastavro.writer(sink, schema, rows, **options))
+
+
+def as_workbook(sheets):
+    book = openpyxl.Workbook(write_only=True)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    return _written(book.save)
+
+
+def spanner_export():
+    """People, Pets and a view, laid out as Spanner's export job does."""
+
+    def table(name, *key):
+        parts = {f"spannerPrimaryKey_{at}": f"`{part}` ASC" for at, part in enumerate(key)}
+        about = {"spannerName": name, "spannerPrimaryKey": ",".join(parts.values())}
+        return {"googleStorage": "CloudSpanner", **about, **parts}
+
+    number = {"type": "long", "sqlType": "INT64"}
+    people = {
+        "Id": number,
+        "Name": {"type": "string", "sqlType": "STRING(10)"},
+        "Low": {"type": "null", "sqlType": "STRING(10)", "generationExpression": "LOWER(Name)"},
+    }
+    files = {
+        f"People.avro-0000{at}-of-00002": as_avro(people, [row], table("People", "Id"))
+        for at, row in enumerate([{"Id": 1, "Name": "Ann"}, {"Id": 2, "Name": "Bo"}])
+    }
+    view = {"googleStorage": "CloudSpanner", "spannerViewQuery": "SELECT 1"}
+    files |= {
+        "Pets.avro-00000-of-00001": as_avro(
+            {"Id": number, "Pet": number}, [{"Id": 2, "Pet": 7}], table("Pets", "Id", "Pet")
+        ),
+        "Seen.avro-00000-of-00001": as_avro({}, [], view),
+        "People-manifest.json": "{}",
+        "spanner-export.json": "{}",
+    }
+    return {f"export/{name}": content for name, content in files.items()}

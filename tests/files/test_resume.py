@@ -21,7 +21,17 @@ from spanner_sink.files import checkpoints
 from spanner_sink.files.progress import FileProgress, Progress, read_progress
 from spanner_sink.files.settings import InputError, Settings
 from spanner_sink.mutation import Operation
-from tests.files.support import COMMAND, KEEP, json_lines, letters, quick
+from tests.files.support import (
+    COMMAND,
+    KEEP,
+    as_avro,
+    as_orc,
+    as_workbook,
+    json_lines,
+    letters,
+    put,
+    quick,
+)
 
 ROWS = [(n, f"n{n}") for n in range(200)]
 RECORDS = [{"Id": key, "Name": name} for key, name in ROWS]
@@ -48,11 +58,30 @@ def interrupt(db, files, *flags):
 
 @pytest.mark.usefixtures("eager")
 @pytest.mark.parametrize("operation", ["upsert", "insert"])
-@pytest.mark.parametrize("name", ["people.csv", "people.jsonl", "people.parquet"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "people.csv",
+        "people.jsonl",
+        "people.json",
+        "people.parquet",
+        "people.avro",
+        "people.orc",
+        "people.xlsx",
+    ],
+)
 def test_resumes_where_it_stopped(embedded, name, operation):
     Path("people.csv").write_text(as_csv(ROWS))
     Path("people.jsonl").write_text(json_lines(*RECORDS))
     parquet.write_table(pa.Table.from_pylist(RECORDS), "people.parquet", row_group_size=30)
+    put(
+        {
+            "people.json": json.dumps(RECORDS),
+            "people.avro": as_avro({"Id": "long", "Name": "string"}, RECORDS, sync_interval=99),
+            "people.orc": as_orc(pa.Table.from_pylist(RECORDS)),
+            "people.xlsx": as_workbook({"S": [["Id", "Name"], *ROWS]}),
+        }
+    )
     interrupt(embedded, name, "--operation", operation)
     summary = embedded.load(name, "--operation", operation, "--resume").summary
     assert 0 < summary["earlier_read"] == len(ROWS) - summary["read"]

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import json
 import lzma
 import subprocess
 import sys
@@ -15,19 +16,21 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 import pytest
-from pyarrow import parquet
 
-from tests.files.support import COMMAND, KEEP, json_lines, letters
+from tests.files.support import (
+    COMMAND,
+    KEEP,
+    as_avro,
+    as_orc,
+    as_parquet,
+    as_workbook,
+    json_lines,
+    letters,
+)
 
 ROWS = [(1, "007"), (2, "é")]
 TABLE = pa.table({"id": [1, 2], "NAME": pa.array(["007", "é"]).dictionary_encode()})
 CSV = "Id,Name\n1,007\n2,é\n".encode()
-
-
-def as_parquet(table, **options):
-    sink = io.BytesIO()
-    parquet.write_table(table, sink, **options)
-    return sink.getvalue()
 
 
 def as_arrow(new):
@@ -55,6 +58,10 @@ FILES = {
     "items.jsonl.gz": gzip.compress(json_lines(*TABLE.to_pylist()).encode()),
     "items.parquet": as_parquet(TABLE, row_group_size=1),
     "items.parquet.gz": gzip.compress(as_parquet(TABLE)),
+    "items.json.gz": gzip.compress(json.dumps(TABLE.to_pylist(), indent=2).encode()),
+    "items.avro": as_avro({"id": "long", "NAME": "string"}, TABLE.to_pylist()),
+    "items.orc": as_orc(pa.Table.from_pylist(TABLE.to_pylist())),
+    "items.xlsx": as_workbook({"Sheet1": [["Id", "Name"], *ROWS]}),
     "items.arrow": as_arrow(pa.ipc.new_file),
     "items.arrows": as_arrow(pa.ipc.new_stream),
 }
