@@ -36,7 +36,7 @@ LAST = datetime(9999, 12, 31, 23, 59, 59, 999_999, UTC)
 MONEY = Decimal("12345678901234567890123456789.123456789")
 
 
-def logical(kind, name, **more):
+def logical(kind, name, /, **more):
     return {"type": kind, "logicalType": name, **more}
 
 

@@ -133,7 +133,8 @@ def test_a_column_known_to_be_base64_stays_so(db):
 def test_postgresql_arrays(db):
     Path("items.csv").write_text(
         "Id,Counts,Tags,Blobs,Docs\n"
-        r'1,"{1,NULL,3}","{a,""b c"",""NULL"",NULL,""\""\\"",""""}","{""\\x00ff""}","{""{\""a\"": 1}""}"'
+        r'1,"{1,NULL,3}","{a,""b c"",""NULL"",NULL,""\""\\"",""""}",'
+        r'"{""\\x00ff""}","{""{\""a\"": 1}""}"'
         '\n2,{},{},,\n3,"{{1},{2}}",,,\n4,,"{a,}",,\n'
     )
     db.load("items.csv", *KEEP, code=3)

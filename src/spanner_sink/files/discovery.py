@@ -4,18 +4,20 @@ import re
 import shutil
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import PurePath
 from urllib.parse import unquote
 
+from spanner_sink.ddl.names import legal_name
 from spanner_sink.errors import ConfigurationError
 from spanner_sink.files import formats, storage
 from spanner_sink.files.settings import InputError, Settings, Style
 from spanner_sink.files.source import COMPRESSIONS, Source
 from spanner_sink.files.storage import File
+from spanner_sink.schema import Schema
 
 _NOT_DATA = re.compile(
     r"(readme|licen[cs]e|notice|manifest)(\.(txt|json))?|.*\.(md|sql|ddl|log|sh|py|ya?ml|pdf|html)",
@@ -31,7 +33,7 @@ _PART = re.compile(
     r"|[0-9a-f]{8}-?[0-9a-f]{4}-?[0-9a-f]{4}.*"
 )
 _SHARD = re.compile(r"-(\d{5})-of-(\d{5})")
-_SERIAL = re.compile(r"(?<=.)[-_.]\d{5,}$")
+_SERIAL = re.compile(r"(?<=.)([-_.]\d{5,})?(\.(snappy|gz|zstd|lz4|zlib))?$")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -69,11 +71,16 @@ class Inputs:
         if source.is_pipe:
             source.file = self._copy(source.file)
 
-    def table_names(self, exists: Callable[[str], bool]) -> list[str]:
+    def table_names(self, schema: Schema, *, postgres: bool) -> list[str]:
         """For each source. A directory is one table unless its files are named after tables."""
         if self.table is not None:
             return [self.table] * len(self.sources)
-        own = [next(filter(exists, _own_names(source)), None) for source in self.sources]
+
+        def existing(names: list[str]) -> str | None:
+            spellings = (each for name in names for each in (name, _new_name(name, postgres)))
+            return next(filter(schema.find, spellings), None)
+
+        own = [existing(_own_names(source)) for source in self.sources]
         one_each = {
             _directory(source)
             for source, name in zip(self.sources, own, strict=True)
@@ -84,10 +91,10 @@ class Inputs:
             directory = _directory(source)
             is_part = bool(source.partition or _PART.fullmatch(source.stem))
             if directory not in one_each and (is_part or source.listed) and source.sheet is None:
-                found = next(filter(exists, _spellings(directory[-1])), None)
+                found = existing([directory[-1]])
                 if found or (not name and (is_part or source.file.name in self._nested)):
-                    name = found or _spellings(directory[-1])[-1]
-            names.append(name or _own_names(source)[-1])
+                    name = found or _new_name(directory[-1], postgres)
+            names.append(name or _new_name(_own_names(source)[-1], postgres))
         return names
 
     def _add_directory(self, directory: File, above: list[str]) -> None:
@@ -182,11 +189,13 @@ def _directory(source: Source) -> tuple[str, ...]:
 
 def _own_names(source: Source) -> list[str]:
     """In order of preference among existing tables. The last is the name for a new one."""
-    if source.sheet is not None and source.stem != source.sheet:
-        return [source.stem, source.sheet, *_spellings(source.stem)]
-    return [source.stem, *_spellings(_SERIAL.sub("", source.stem))]
+    stem = _SERIAL.sub("", source.stem) if source.sheet is None else source.stem
+    return [source.stem, source.sheet or stem, stem]
 
 
-def _spellings(name: str) -> list[str]:
+def _new_name(name: str, postgres: bool) -> str:
     """PostgreSQL's default schema is Spanner's unnamed one."""
-    return [name, name.removeprefix("public.")]
+    parts = name.removeprefix("public.").split(".")
+    if len(parts) != 2 or parts != [legal_name(part) for part in parts]:
+        parts = [".".join(parts)]
+    return ".".join(legal_name(part, postgres=postgres) for part in parts)

@@ -113,7 +113,7 @@ class Load:
     def _targets(self, schema: Schema) -> list[Target]:
         """In the order in which their tables load."""
         inputs, targets = self._inputs, []
-        names = inputs.table_names(lambda name: schema.find(name) is not None)
+        names = inputs.table_names(schema, postgres=False)
         forced = inputs.table is not None
         for source, name in zip(inputs.sources, names, strict=True):
             table = schema.find(name)

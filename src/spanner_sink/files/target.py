@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
+from spanner_sink.ddl.names import legal_name
 from spanner_sink.errors import SchemaError
 from spanner_sink.files.choices import Choices
 from spanner_sink.files.source import Source
@@ -49,7 +50,7 @@ class Target:
 
     def knows(self, name: str) -> bool:
         """Whether it names a column, or the user has spoken of it."""
-        return self._choices.mentions(name) or self._find(name) is not None
+        return self._choices.mentions(name) or find_column(self.table, name.strip()) is not None
 
     def match(self, names: Sequence[str], where: str) -> dict[int, Column]:
         """The column that each name stands for, by index, leaving out those not to be sent."""
@@ -66,16 +67,16 @@ class Target:
         if not names:
             raise SchemaError(f"{where}: no name in the file is a column of table {table.name}")
 
-    def _find(self, name: str) -> Column | None:
-        return self.table.find(name.strip())
-
     def _match(self, names: Sequence[str], where: str, lenient: bool) -> dict[int, Column]:
         table, deletes = self.table, self.settings.operation is Operation.DELETE
         matched: dict[int, Column] = {}
         seen = set()
-        for index, name in enumerate(names):
-            chosen = self._choices.column_for(table.name, name)
-            column = None if chosen is None else self._find(chosen)
+        choice = [self._choices.column_for(table.name, name) for name in names]
+        exact = {each.lower() for each in choice if each}
+        for index, (name, chosen) in enumerate(zip(names, choice, strict=True)):
+            column = find_column(table, chosen) if chosen else None
+            if column and column.name.lower() in exact and not table.find(chosen or ""):
+                column = None  # `Price %` is not Price where the file has that too.
             if column is None:
                 if chosen is not None and not lenient:
                     try:
@@ -95,6 +96,15 @@ class Target:
             elif not deletes:
                 self.summary.ignore(table.name, name.strip())
         return matched
+
+
+def find_column(table: Table, name: str) -> Column | None:
+    """By its own name, or by the one that `--create` gives where Spanner does not allow that."""
+    return (
+        table.find(name)
+        or table.find(legal_name(name))
+        or table.find(legal_name(name, postgres=True))
+    )
 
 
 def required(table: Table, operation: Operation) -> list[str]:

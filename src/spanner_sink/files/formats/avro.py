@@ -8,10 +8,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import date, time
 from decimal import Decimal
 from itertools import count, takewhile
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -46,8 +46,18 @@ _COUNTS = {
     **{("long", f"local-timestamp-{k}"): pa.timestamp(unit) for k, unit in _UNITS.items()},
 }
 _AS_TEXT = {("fixed", "uuid"): _typed.uuid_text, ("fixed", "duration"): _typed.interval_text}
-_DAMAGE = (ArithmeticError, LookupError, RecursionError, StopIteration, TypeError, ValueError)
+_DAMAGE = (
+    AttributeError,
+    ArithmeticError,
+    LookupError,
+    RecursionError,
+    StopIteration,
+    TypeError,
+    ValueError,
+)
 _KEY_COLUMN = re.compile(r'[`"]?(.*?)[`"]?(?: ASC| DESC)?')
+_UNREAD = re.compile(r'"logicalType": "(big-decimal|duration|[a-z-]+-nanos)"')
+"""The library gives these without their meaning, which only an Arrow type would restore."""
 _MOST_ROWS = 1 << 14
 
 
@@ -74,6 +84,7 @@ class _Avro(_typed.Reader):
         self.types, self.declared = {}, {}
         self._stored: dict[str, pa.DataType | None] = {}
         self._convert: dict[str, Any] = {}
+        self._unread: dict[str, str] = {}
         for each in fields:
             name, leaf = each["name"], self._resolve(each["type"])
             listed = leaf["type"] == "array"
@@ -92,9 +103,11 @@ class _Avro(_typed.Reader):
             stored = pa.binary() if name in self._convert else self._arrow_type(leaf, ())
             if logical == ("string", "uuid"):
                 stored = pa.string()
-            if logical in _COUNTS or logical[1] == "uuid":
+            if logical in _COUNTS or logical[1] in ("uuid", "duration"):
                 # Arrow takes the count itself, faster and over a wider range than Python's types.
                 leaf.pop("logicalType", None)
+            if stored is None and (odd := _UNREAD.search(json.dumps(each["type"]))):
+                self._unread[name] = odd[1]
             self._stored[name] = pa.list_(stored) if listed and stored is not None else stored
             if stored is not None and name not in self._convert:
                 self.types[name] = self._stored[name]
@@ -117,7 +130,7 @@ class _Avro(_typed.Reader):
         schema = self._resolve(schema)
         kind, logical = schema["type"], schema.get("logicalType")
         if logical in ("big-decimal", "duration"):
-            raise InputError(f"{self._name}: Avro's {logical} is not supported here")
+            return None
         if logical == "decimal" and kind in ("bytes", "fixed"):
             digits = schema["precision"]
             decimal = pa.decimal128 if digits <= 38 else pa.decimal256
@@ -136,6 +149,11 @@ class _Avro(_typed.Reader):
         return None if any(part is None for part in parts.values()) else pa.struct(parts)
 
     def pieces(self, names: list[str], after: int) -> Iterator[_typed.Piece]:
+        for name in self._unread.keys() & names:
+            raise InputError(
+                f"{self._name}: column {name} holds Avro's {self._unread[name]} in a way that "
+                "cannot be loaded; --exclude leaves it out"
+            )
         with storage.reading(self._name, *self._damage):
             # As an array, a whole block is decoded in one call.
             schema = self._fastavro.parse_schema({"type": "array", "items": self.schema})
@@ -226,7 +244,7 @@ def _as_json(value: Any) -> Any:
         return [_as_json(each) for each in value]
     if isinstance(value, dict):
         return {key: _as_json(each) for key, each in value.items()}
-    return value.isoformat() if isinstance(value, date | time) else str(value)
+    return str(value) if isinstance(value, UUID) else value.isoformat()
 
 
 def divide(source: Source, settings: Settings, notes: Counter[str]) -> list[Source]:

@@ -67,6 +67,7 @@ class Escaped(Dialect):
         assert protected is not None
         ends_line = raw == LF
         before_lf = np.flatnonzero((raw[:-1] == CR) & ends_line[1:] & ~protected[1:])
+        before_lf = np.setdiff1d(before_lf, escapes + 1, assume_unique=True)
         if self.keeps_cr:
             before_lf = before_lf[:0]
         separates = ends_line | (raw == ord(self.delimiter)) | (raw == CR)

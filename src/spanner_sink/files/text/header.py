@@ -48,8 +48,10 @@ def read_header(text: Text, source: Source, settings: Settings, target: Target |
     line: str | None = None
     if settings.columns is not None:
         names, where = settings.columns.split(","), "--columns"
+        if source.extension != ".csv":  # Values hold commas far more often than tabs.
+            delimiters = "".join(sorted(delimiters, key=lambda each: each != "\t"))
         fitting = (d for d in delimiters if len(_fields(_decoded(first), d)) == len(names))
-        delimiter = next(fitting, delimiters[0])
+        delimiter = next(fitting, settings.delimiter or ("\t" if tabs else ","))
     elif settings.style in EXPORTS and not _has_header(first, delimiters, source, settings, target):
         assert target is not None
         delimiter, where = delimiters[0], source.name
