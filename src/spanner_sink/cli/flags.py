@@ -105,6 +105,9 @@ _READING = {
         VALUES, "--embedded-json", "A JSON string given for a JSON column holds JSON text.")],
     "decimal_strings": Annotated[bool, switch(
         VALUES, "--decimal-strings", "Debezium events without schemas hold decimals as digits.")],
+    "debezium": Annotated[list[str] | None, value(
+        READING, "NAME=VALUE",
+        "A setting for Debezium events, such as tables=public.orders=Orders. Repeatable.")],
 }
 # fmt: on
 

@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spanner_sink.encoding import times
+from spanner_sink.encoding import scalars
+from spanner_sink.encoding.layouts import plain
 from spanner_sink.failure_json import Unsupported
 from spanner_sink.files.output import Output
 from spanner_sink.files.settings import Settings
@@ -199,7 +200,7 @@ class Batch(Stretch):
 
 
 def _python(values: pa.Array) -> list[Any]:
-    if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
-        return [times.to_python(each) if each.is_valid else None for each in values]
-    result: list[Any] = values.to_pylist()
-    return result
+    if values.type in (pa.string(), pa.int64(), pa.bool_()):
+        simple: list[Any] = values.to_pylist()
+        return simple
+    return [scalars.to_python(each) for each in plain(values)]

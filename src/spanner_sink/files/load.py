@@ -60,7 +60,7 @@ class Load:
         if (resume or progress_file) and not self._saves:
             raise ConfigurationError("Neither a dry run nor a load from a pipe can be resumed")
         self._settings, self._summary, self._choices = settings, summary, Choices(settings)
-        self._resume, self._progress_file = resume, progress_file
+        self._resume, self._progress_file, self._dry_run = resume, progress_file, dry_run
         self._checkpoints: Checkpoints | None = None
         self.refusals = Refusals(summary, dead_letters, dry_run)
 
@@ -74,7 +74,7 @@ class Load:
         """`report` is told the current file and the share done."""
         self._summary.probe = writer.metrics
         try:
-            self._run(Output(writer), database, report)
+            self._run(Output(writer, dry_run=self._dry_run), database, report)
         finally:
             self._inputs.close()
             self._summary.count(writer.metrics(), self.refusals.excused)
@@ -185,7 +185,8 @@ class Load:
             part.begun = chain(first, batches)
 
     def _check_choices(self, parts: list[_Part], *, whole: bool) -> None:
-        if whole and (complaint := self._choices.unused()):
+        routed = any(part.target.source.format.routes for part in parts)
+        if whole and not routed and (complaint := self._choices.unused()):
             if not any(part.target.source.format.ragged for part in parts):
                 raise InputError(complaint)
             self._summary.notes[f"{complaint} in its first records"] = 0

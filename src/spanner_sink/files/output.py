@@ -18,7 +18,8 @@ _Stage = TypeVar("_Stage", bound=Stage)
 
 
 class Output:
-    def __init__(self, replica: SpannerWriter) -> None:
+    def __init__(self, replica: SpannerWriter, *, dry_run: bool) -> None:
+        self.dry_run = dry_run
         self.replica = self.writer = replica
         self._stages: dict[str, Any] = {}
         self._saved: dict[str, bytes] = {}

@@ -20,7 +20,7 @@ from spanner_sink.files.settings import InputError, Settings
 VERSION = 2
 MAX_BYTES = 1 << 30
 
-_MAY_CHANGE = ("ignore_unknown_columns", "create", "add_columns", "key")
+_MAY_CHANGE = ("ignore_unknown_columns", "create", "add_columns", "key", "debezium")
 """These get a load past a stop, and change nothing about the rows before it."""
 _AGAIN = "run without --resume to load from the start"
 

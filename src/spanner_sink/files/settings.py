@@ -72,6 +72,7 @@ class Settings:
     binary: Binary | None = None
     embedded_json: bool = False
     decimal_strings: bool = False
+    debezium: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.format not in (None, *formats.NAMES):

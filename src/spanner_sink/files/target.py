@@ -30,7 +30,7 @@ class Target:
         self.forced = forced
         """Whether the user named the table, and not the file's name."""
         self.evidence: dict[str, Evidence] = defaultdict(Evidence)
-        self._choices = choices
+        self.choices = choices
 
     @property
     def table(self) -> Table:
@@ -50,7 +50,7 @@ class Target:
 
     def knows(self, name: str) -> bool:
         """Whether it names a column, or the user has spoken of it."""
-        return self._choices.mentions(name) or find_column(self.table, name.strip()) is not None
+        return self.choices.mentions(name) or find_column(self.table, name.strip()) is not None
 
     def match(self, names: Sequence[str], where: str) -> dict[int, Column]:
         """The column that each name stands for, by index, leaving out those not to be sent."""
@@ -71,7 +71,7 @@ class Target:
         table, deletes = self.table, self.settings.operation is Operation.DELETE
         matched: dict[int, Column] = {}
         seen = set()
-        choice = [self._choices.column_for(table.name, name) for name in names]
+        choice = [self.choices.column_for(table.name, name) for name in names]
         exact = {each.lower() for each in choice if each}
         for index, (name, chosen) in enumerate(zip(names, choice, strict=True)):
             column = find_column(table, chosen) if chosen else None

@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spanner_sink.encoding import arrays, texts
-from spanner_sink.encoding.streams import is_row_label, plain
+from spanner_sink.encoding.layouts import plain
+from spanner_sink.encoding.streams import is_row_label
 from spanner_sink.files.batch import Batch
 from spanner_sink.files.formats import Format, Sampler
 from spanner_sink.files.settings import Settings

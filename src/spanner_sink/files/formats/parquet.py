@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from spanner_sink.encoding import arrays
 from spanner_sink.files.formats import Bounds, _typed
 from spanner_sink.files.formats._typed import Piece
-from spanner_sink.files.settings import Settings
+from spanner_sink.files.settings import InputError, Settings
 from spanner_sink.files.source import Source
 from spanner_sink.files.target import Target
 from spanner_sink.schema import ColumnType, Kind
@@ -45,6 +45,12 @@ class _Parquet(_typed.Reader):
         self._meanings = {}
         self.declared = {}
         for leaf in self._file.schema:
+            top = self.types.get(leaf.path.partition(".")[0])
+            if ".array.array" in leaf.path and "struct<array: " in str(top):
+                raise InputError(
+                    f"{source.name} has lists of lists in an old layout, which this release of "
+                    "pyarrow misreads; upgrade pyarrow"
+                )
             if leaf.physical_type == "INT96" and leaf.path in self.types:
                 self._int96.append(leaf.path)
                 self.declared[leaf.path] = ColumnType(Kind.TIMESTAMP)
