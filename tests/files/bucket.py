@@ -1,4 +1,5 @@
-"""Serves the working directory by as much of Cloud Storage's API as reading an object takes.
+"""Serves the working directory as bucket `b`, by as much of Cloud Storage's API and of S3's as
+listing and reading take.
 
 It is a process of its own because pyarrow makes some requests while holding the GIL.
 """
@@ -7,32 +8,69 @@ import json
 import re
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+UPDATED = "2024-01-01T00:00:00Z"
+
+
+def listing(query):
+    """The objects under the prefix, and with a delimiter the prefixes below it instead."""
+    prefix, objects, below = query.get("prefix", ""), [], set()
+    for name in sorted(str(path) for path in Path().rglob("*") if path.is_file()):
+        if name.startswith(prefix):
+            head, slash, _ = name.removeprefix(prefix).partition("/")
+            if slash and query.get("delimiter"):
+                below.add(f"{prefix}{head}/")
+            else:
+                objects.append(name)
+    return objects, sorted(below)
+
+
+def described(name):
+    size = str(Path(name).stat().st_size)
+    return {"bucket": "b", "name": name, "size": size, "updated": UPDATED, "generation": "1"}
 
 
 class Bucket(BaseHTTPRequestHandler):
     def do_GET(self):
         url = urlsplit(self.path)
-        name = unquote(url.path).partition("/o/")[2]
-        data = Path(name).read_bytes() if Path(name).is_file() else None
-        status, headers = 200, {}
-        if data is None:
-            status, body = (200, b"{}") if not name else (404, b"{}")
-        elif "alt=media" in url.query:
+        path, query = unquote(url.path), dict(parse_qsl(url.query))
+        google = path.startswith("/storage/")
+        name = path.partition("/o/" if google else "/b/")[2]
+        if not name:
+            self.answer(200, (self.list_google if google else self.list_s3)(*listing(query)))
+        elif not Path(name).is_file():
+            self.answer(404, b"{}")
+        elif google and query.get("alt") != "media":
+            self.answer(200, json.dumps(described(name)).encode())
+        else:
+            data = Path(name).read_bytes()
             wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "bytes=0-"))
             start = int(wanted[1])
             body = data[start : int(wanted[2] or len(data)) + 1]
-            headers = {"Content-Range": f"bytes {start}-{start + len(body) - 1}/{len(data)}"}
-            status = 206
-        else:
-            updated = "2024-01-01T00:00:00Z"
-            about = {"bucket": "b", "name": name, "size": str(len(data)), "updated": updated}
-            body = json.dumps(about | {"generation": "1"}).encode()
+            self.answer(206, body, f"bytes {start}-{start + len(body) - 1}/{len(data)}")
+
+    do_HEAD = do_GET
+
+    def list_google(self, objects, below):
+        return json.dumps({"items": list(map(described, objects)), "prefixes": below}).encode()
+
+    def list_s3(self, objects, below):
+        entry = "<Key>{name}</Key><Size>{size}</Size><LastModified>{updated}</LastModified>"
+        parts = [f"<Contents>{entry.format(**described(name))}</Contents>" for name in objects]
+        parts += [f"<CommonPrefixes><Prefix>{name}</Prefix></CommonPrefixes>" for name in below]
+        count = f"<KeyCount>{len(parts)}</KeyCount>"
+        return f"<ListBucketResult>{count}{''.join(parts)}</ListBucketResult>".encode()
+
+    def answer(self, status, body, content_range=None):
         self.send_response(status)
-        for header in (headers | {"Content-Length": len(body)}).items():
-            self.send_header(*header)
+        self.send_header("Content-Length", len(body))
+        self.send_header("Last-Modified", "Mon, 01 Jan 2024 00:00:00 GMT")
+        if content_range:
+            self.send_header("Content-Range", content_range)
         self.end_headers()
-        self.wfile.write(body)
+        if self.command == "GET":
+            self.wfile.write(body)
 
     def log_message(self, *arguments):
         pass

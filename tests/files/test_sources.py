@@ -1,4 +1,4 @@
-"""Every format loads from a file, compressed, from a pipe and from Cloud Storage."""
+"""Every format loads from a file, compressed, from a pipe and from an object store."""
 
 import bz2
 import gzip
@@ -26,6 +26,7 @@ from tests.files.support import (
     as_workbook,
     json_lines,
     letters,
+    put,
 )
 
 ROWS = [(1, "007"), (2, "é")]
@@ -136,27 +137,33 @@ def test_rows_from_a_quiet_pipe_do_not_wait_for_more(db):
     assert process.returncode == 0
 
 
-@pytest.fixture
-def bucket():
-    Path("a b").mkdir()
-    for name, data in FILES.items():
-        Path("a b", name).write_bytes(data)
+@pytest.fixture(params=["gs://anonymous@", "s3://id:hunter2@"])
+def bucket(request, monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    put({f"a b/{name}": data for name, data in FILES.items()})
     command = [sys.executable, Path(__file__).with_name("bucket.py")]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
         query = f"scheme=http&endpoint_override=127.0.0.1:{int(server.stdout.readline())}"
-        yield lambda name: f"gs://anonymous@b/a b/{name}?{query}&retry_limit_seconds=2"
+        query += "&retry_limit_seconds=2" if "gs:" in request.param else "&region=us-east-1"
+        yield lambda name: f"{request.param}b/a b/{name}?{query}"
         server.kill()
 
 
-@pytest.mark.parametrize("name", ["items.csv.gz", "items.csv.zip", "items.parquet", "items.arrow"])
-def test_cloud_storage(db, bucket, name):
-    db.load(bucket(name))
-    assert db.rows("Items", "Id,Name") == ROWS
-    assert db.load(bucket(name), "--resume").counts == (0, 0, 0, 0)
+def test_object_stores(db, bucket):
+    for name in ("items.csv.zip", "items.parquet", "items.avro", "items.csv.*"):
+        db.load(bucket(name))
+        assert db.rows("Items", "Id,Name") == ROWS
+        assert db.load(bucket(name), "--resume").counts == (0, 0, 0, 0)
+        db.clear()
+    put({"a b/out/items/Ratio=2/part-0.csv": CSV, "a b/out/items/_SUCCESS": ""})
+    db.load(bucket("out/"))
+    assert db.rows("Items", "Id,Ratio") == [(1, 2), (2, 2)]
 
 
-def test_a_missing_object_is_named(db, bucket):
-    assert "gs://b/a b/none.csv: no such object" in db.load(bucket("none.csv"), code=1).err
+def test_a_missing_object_is_named_without_its_credentials(db, bucket):
+    assert "://b/a b/none.csv: no such object" in db.load(bucket("none.csv"), code=1).err
+    assert "hunter2" not in db.load(bucket("items.parquet") + "&wrong=1", code=1).err
+    assert "hunter" not in db.load(bucket("x").replace("@", ":hunter/2@"), code=1).err
 
 
 def test_a_pandas_index_that_parquet_holds_only_as_a_note_is_a_column(db):

@@ -185,6 +185,7 @@ class _Remote:
             cause = cause.replace(f"?{query}", "") if query else cause
             raise InputError(f"Cannot read {self._prefix}: {cause}") from None
         self.root: str = root.rstrip("/")
+        self._listed: dict[str, dict[str, File]] = {}
 
     def name(self, path: str) -> str:
         return self._prefix + path.removeprefix(self.root)
@@ -198,10 +199,24 @@ class _Remote:
         return self._file(info)
 
     def children(self, path: str) -> list[File]:
+        if path not in self._listed:
+            self._list(path)
+        return list(self._listed[path].values())
+
+    def _list(self, top: str) -> None:
+        """Everything below at once. Asked for one level, pyarrow leaves out the directories of
+        Cloud Storage that have no marker object, which is most of them."""
         from pyarrow import fs
 
-        found = map(self._file, self._system.get_file_info(fs.FileSelector(path)))
-        return [each for each in found if each.path != path]
+        self._listed[top] = {}
+        for info in self._system.get_file_info(fs.FileSelector(top, recursive=True)):
+            file = self._file(info)
+            while len(file.path) > len(top):
+                parent = file.path.rpartition("/")[0]
+                self._listed.setdefault(parent, {})[file.path] = file
+                file = File(self, parent, self.name(parent), is_directory=True)
+            if not info.is_file:
+                self._listed.setdefault(info.path.rstrip("/"), {})
 
     def open(self, path: str) -> Any:
         return self._system.open_input_file(path)

@@ -174,7 +174,8 @@ class Text:
             line = first_line + len(_line_ends(data[: error.start + 1]))
             raise InputError(
                 f"{self._name}, {self.unit} {line}: bytes that are not UTF-8; name the file's "
-                "encoding, as in --encoding cp1252 or --encoding utf-16"
+                "encoding, as in --encoding cp1252 or --encoding utf-16; for MySQL's BLOBs, "
+                "pass --style mysql"
             ) from None
 
     def _too_long(self, line: int) -> InputError:
