@@ -81,6 +81,26 @@ def test_every_type_from_python_and_from_arrow(name, array, data):
     assert comparable(round_trip(name, sliced)) == expected[start:stop] + expected
 
 
+@pytest.mark.parametrize("name", TYPES)
+@settings(quick, max_examples=5)
+@given(data=st.data())
+def test_long_columns_which_take_faster_paths(name, data):
+    strategy, arrow, read = TYPES[name]
+    values = [None, *data.draw(st.lists(strategy, min_size=3, max_size=3))] * 300
+    expected = comparable(expect(values, read))
+    assert comparable(round_trip(name, pa.array(values, arrow)[5:])) == expected[5:]
+
+
+def test_every_day_of_the_usual_years():
+    days = pa.array(range(0, 36_525, 7), pa.int32()).view(pa.date32())
+    assert round_trip("DATE", days) == days.to_pylist()
+
+
+def test_json_that_is_whole_only_with_its_neighbour():
+    results = round_trip("JSON", ["[1", "2]", "3,4", *["{}"] * 99])
+    assert results == ["not valid JSON"] * 3 + ["{}"] * 99
+
+
 @quick
 @given(st.lists(st.integers(-(2**63) + 1, 2**63 - 1), min_size=1))
 def test_nanoseconds(ticks):

@@ -30,14 +30,20 @@ def from_numpy(values: Vector, absent: Vector | None = None) -> pa.Array:
 
 def from_bytes(ends: Vector, data: Any, absent: Vector | None = None) -> pa.Array:
     """The binary array whose value i is data[ends[i]:ends[i + 1]]."""
-    buffers = [validity(absent), pa.py_buffer(ends.astype(np.int32)), pa.py_buffer(data)]
+    buffers = [
+        validity(absent),
+        pa.py_buffer(np.ascontiguousarray(ends, np.int32)),
+        pa.py_buffer(data),
+    ]
     return pa.Array.from_buffers(pa.binary(), len(ends) - 1, buffers)
 
 
 def from_matrix(matrix: Vector, absent: Vector | None = None) -> pa.Array:
     """The binary array with one value for each row of a matrix of bytes."""
     count, width = matrix.shape
-    return from_bytes(np.arange(0, (count + 1) * width, width), matrix.reshape(-1), absent)
+    return from_bytes(
+        np.arange(0, (count + 1) * width, width, np.int32), matrix.reshape(-1), absent
+    )
 
 
 def binary(values: Sequence[bytes]) -> pa.Array:
@@ -84,7 +90,14 @@ def content(array: pa.Array) -> Vector:
 
 def nulls(array: pa.Array) -> Vector | None:
     """Which values are null; None when none is."""
-    return ~_bits(array, 0) if array.null_count else None
+    return ~present(array) if array.null_count else None
+
+
+def present(array: pa.Array) -> Vector:
+    """Which values are not null."""
+    if array.null_count in (0, len(array)):
+        return np.full(len(array), not array.null_count)
+    return _bits(array, 0)
 
 
 def true(array: pa.Array) -> Vector:

@@ -122,7 +122,7 @@ def _convert(
             return ROUNDING[kind.kind](values, reject)
         return _CONVERTERS[kind.kind](values, reject)
     except WrongType:
-        return _reject_all(arrays.true(values.is_valid()), given or str(values.type), kind, reject)
+        return _reject_all(arrays.present(values), given or str(values.type), kind, reject)
 
 
 def _to_json(values: pa.Array, reject: Reject, *, jsonb: bool) -> pa.Array:
@@ -163,7 +163,7 @@ def _flatten(
             if not objects.is_missing(values[row]):
                 reject(np.array([row]), f"{type(values[row]).__name__} given for {kind}")
         return list(chain.from_iterable(lists)), np.cumsum([0, *map(len, lists)]), absent
-    present = arrays.true(values.is_valid())
+    present = arrays.present(values)
     if not pa.types.is_list(values.type):
         _reject_all(present, str(values.type), kind, reject)
         return [], np.zeros(len(values) + 1, np.int64), np.ones(len(values), bool)

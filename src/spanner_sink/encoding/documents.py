@@ -7,13 +7,13 @@ import base64
 import json
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from itertools import pairwise
 from typing import Any
 from uuid import UUID
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from spanner_sink.encoding import arrays
 from spanner_sink.encoding.checks import BadValue, Reject, each, matches, within
@@ -29,6 +29,7 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _STEPS = np.zeros(256, np.int8)
 _STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
 _scan = msgspec.json.Decoder(msgspec.Raw).decode  # Checks the syntax, and builds nothing.
+_scan_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 def _jsonable(value: Any) -> Any:
@@ -79,10 +80,7 @@ def json_text(value: Any) -> str:
 def check(text: pa.Array, reject: Reject, *, jsonb: bool) -> None:
     """Refuse the JSON text that Spanner would refuse without naming the column, or would change."""
     data, ends = arrays.content(text).data, arrays.offsets(text) - arrays.offsets(text)[0]
-    pieces: list[Any] = [data[start:stop] for start, stop in pairwise(ends.tolist())]
-    good = arrays.true(text.is_valid())
-    for row in (~good).nonzero()[0].tolist():
-        pieces[row] = b"null"
+    good = arrays.present(text).copy()
 
     def refuse(rows: arrays.Vector, reason: str) -> None:
         good[rows] = False
@@ -90,17 +88,31 @@ def check(text: pa.Array, reject: Reject, *, jsonb: bool) -> None:
 
     def inspect(suspect: arrays.Vector, test: Any) -> None:
         rows = (good & suspect).nonzero()[0]
-        each([bytes(pieces[row]) for row in rows.tolist()], test, within(refuse, rows))
+        spans = zip(ends[rows].tolist(), ends[rows + 1].tolist(), strict=True)
+        each([bytes(data[start:stop]) for start, stop in spans], test, within(refuse, rows))
 
-    try:
-        list(map(_scan, pieces))
-    except (msgspec.DecodeError, RecursionError):
+    if len(text) < 64 or not _all_valid(text):
         inspect(good, _check_syntax)
     if jsonb:
         inspect(matches(text, r"\\u0000", anywhere=True), _check_no_zero)
     else:
         inspect(arrays.lengths(text) > 2 * MAX_DEPTH, _check_depth)
         inspect(matches(text, _LONG_NUMBER, anywhere=True), _check_numbers)
+
+
+def _all_valid(text: pa.Array) -> bool:
+    """One scan of the whole column as an array, whose elements must be just the values given."""
+    present = text.drop_null() if text.null_count else text
+    sizes = arrays.lengths(present)
+    whole = pa.ListArray.from_arrays(
+        arrays.from_numpy(np.array([0, len(sizes)], np.int32)), present
+    )
+    joined = arrays.content(pc.binary_join(whole, arrays.text(",")))
+    try:
+        elements = _scan_list(b"".join([b"[", joined.data, b"]"]))
+    except (msgspec.DecodeError, RecursionError):
+        return False
+    return list(map(len, elements)) == sizes.tolist()
 
 
 def _check_syntax(document: bytes) -> None:

@@ -26,11 +26,11 @@ def serialise(values: pa.Array, reject: Reject, *, jsonb: bool, depth: int = 1) 
     if not _types.is_nested(kind):
         return _leaves(values, reject, jsonb)
     if depth > documents.MAX_DEPTH and not jsonb:
-        reject(arrays.true(values.is_valid()).nonzero()[0], documents.TOO_DEEP)
+        reject(arrays.present(values).nonzero()[0], documents.TOO_DEEP)
         return pa.nulls(len(values), pa.string())
     if _types.is_struct(kind):
         if len({part.name for part in kind}) < len(kind):
-            reject(arrays.true(values.is_valid()).nonzero()[0], "a struct that repeats a name")
+            reject(arrays.present(values).nonzero()[0], "a struct that repeats a name")
         parts: list[str | pa.Array] = ["{"]
         for at, (field, part) in enumerate(zip(kind, values.flatten(), strict=True)):
             parts.append(f"{',' * bool(at)}{_quote(field.name)}:")

@@ -38,7 +38,7 @@ def to_text(values: pa.Array, reject: Reject) -> pa.Array:
 
 def uuid_text(values: pa.Array, reject: Reject) -> pa.Array:
     """Of a binary array."""
-    valid = (arrays.lengths(values) == 16) & arrays.true(values.is_valid())
+    valid = (arrays.lengths(values) == 16) & arrays.present(values)
     reject(arrays.where(values, ~valid), "not the 16 bytes of a UUID")
     digits = binascii.hexlify(arrays.content(values.filter(arrays.from_numpy(valid))).data)
     matrix = np.full((len(values), 36), ord("-"), np.uint8)

@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, date, datetime
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +15,23 @@ from spanner_sink.mutation import COMMIT_TIMESTAMP
 
 _FIRST_DAY, _LAST_DAY = -719_162, 2_932_896
 _DAY = 86_400
+_CENTURY = 36_525
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _OUT_OF_RANGE = Invalid("outside the years 1 to 9999")
 _NOT_A_TIMESTAMP = "not a timestamp of the form 2024-12-31T23:59:59Z"
 _NOT_A_DATE = "not a date of the form 2024-12-31"
 
 # Always nine decimals, so that equal instants are equal bytes.
-_TEMPLATE = np.frombuffer(b"0000-00-00T00:00:00.000000000Z", np.uint8)
+_LAYOUT = np.dtype(
+    {
+        "names": ["date", "minute", "second", "milli", "micro", "nano"],
+        "formats": ["V10", "u8", "u4", "u4", "u4", "u4"],
+        "offsets": [0, 10, 16, 20, 23, 26],
+    }
+)
+_MINUTES = np.array([b"T%02d:%02d" % divmod(each, 60) for each in range(1440)], "S8").view("u8")
+_SECONDS = np.array([b":%02d." % each for each in range(60)]).view("u4")
+_THOUSAND = np.array([b"%03dZ" % each for each in range(1000)]).view("u4")
 _DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _TIMESTAMP = re.compile(
     rf"({_DATE})(?:[Tt ]([0-9]{{2}}(?::[0-9]{{2}}){{0,2}})(?:(?<=:..:..)\.([0-9]+))?"
@@ -52,8 +63,12 @@ def to_date(values: pa.Array, reject: Reject) -> pa.Array:
         reject(arrays.where(values, rest != 0), "has a time of day, which a DATE would drop")
     else:
         raise WrongType
-    days = _in_range(values, days, 1, reject).astype(np.int32)
-    return arrays.from_numpy(days, arrays.nulls(values)).view(pa.date32()).cast(pa.string())
+    return _as_text(_print_days(_in_range(values, days, 1, reject)), values)
+
+
+def _as_text(printed: Vector, like: pa.Array) -> pa.Array:
+    matrix = printed.view(np.uint8).reshape(-1, printed.itemsize)
+    return arrays.from_matrix(matrix, arrays.nulls(like)).view(pa.string())
 
 
 def _dates(text: pa.Array, reject: Reject) -> pa.Array:
@@ -83,13 +98,43 @@ def to_timestamp(values: pa.Array, reject: Reject) -> pa.Array:
     ticks = arrays.raw(values, np.int64)
     if kind.unit != "ns":  # Nanoseconds in 64 bits span only the years 1677 to 2262.
         ticks = _in_range(values, ticks, _DAY * PER_SECOND[kind.unit], reject)
-    # Arrow prints these years at one width, so the column is a matrix to copy into the template.
-    printed = arrays.as_text(arrays.from_numpy(ticks).view(pa.timestamp(kind.unit)))
-    digits = arrays.content(printed).reshape(len(ticks), -1)
-    matrix = _TEMPLATE[None].repeat(len(ticks), 0)
-    matrix[:, : digits.shape[1]] = digits
-    matrix[:, 10] = ord("T")
-    return arrays.from_matrix(matrix, arrays.nulls(values)).view(pa.string())
+    return _as_text(_print(ticks, PER_SECOND[kind.unit]), values)
+
+
+def _print(ticks: Vector, per_second: int) -> Vector:
+    """The bytes of each instant, filled in from tables: three times as fast as Arrow's cast."""
+    seconds = ticks // per_second
+    nanoseconds = (ticks - seconds * per_second).astype(np.int32) * (10**9 // per_second)
+    days = seconds // _DAY
+    clock = (seconds - days * _DAY).astype(np.int32)
+    minutes, thousands = clock // 60, nanoseconds // 1000
+    milliseconds = thousands // 1000
+    fields = np.empty(len(ticks), _LAYOUT)
+    fields["date"] = _print_days(days)
+    # In this order: a field is a whole word, whose spare bytes the next field overwrites.
+    fields["minute"] = _MINUTES.take(minutes)
+    fields["second"] = _SECONDS.take(clock - minutes * 60)
+    fields["milli"] = _THOUSAND.take(milliseconds)
+    fields["micro"] = _THOUSAND.take(thousands - milliseconds * 1000)
+    fields["nano"] = _THOUSAND.take(nanoseconds - thousands * 1000)
+    return fields
+
+
+def _print_days(days: Vector) -> Vector:
+    """Ten bytes for each. Those of a large column in the usual years come from a table."""
+    if len(days) > 1000 and days.min() >= 0 and days.max() < _CENTURY:
+        return _century().take(days)
+    return _cast_days(days)
+
+
+@cache
+def _century() -> Vector:
+    return _cast_days(np.arange(_CENTURY))
+
+
+def _cast_days(days: Vector) -> Vector:
+    dates = arrays.from_numpy(days.astype(np.int32)).view(pa.date32())
+    return arrays.content(arrays.as_text(dates)).view("V10")
 
 
 def _parse_all(text: pa.Array, reject: Reject) -> pa.Array:
