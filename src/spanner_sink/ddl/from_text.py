@@ -24,6 +24,7 @@ from spanner_sink.ddl.types import (
     NUMBERS,
     NUMERIC,
     PG_NUMERIC,
+    PROBE,
     STRING,
     TIMESTAMP,
     Choices,
@@ -44,7 +45,6 @@ _INTEGER = "0|-?[1-9][0-9]*"
 _DECIMAL = rf"{_WHOLE}(?:\.[0-9]+)?|-?\.[0-9]+"
 _SCIENTIFIC = r"-?[0-9](?:\.[0-9]+[eE][+-]?|[eE][+-])[0-9]{1,3}"
 _NOT_FINITE = "NaN|nan|-?(?:Infinity|inf|Inf)"
-_PROBE = 16
 
 
 def as_it_is(text: pa.Array, type: ColumnType) -> pa.Array:
@@ -91,7 +91,7 @@ def _numbers(text: pa.Array, read: Read, postgres: bool) -> Choices:
 
 
 def _times(text: pa.Array, read: Read, postgres: bool) -> Choices:
-    if not matches(text[:_PROBE], r"[0-9][-/., ]|[-/ ][0-9]", anywhere=True).all():
+    if not matches(text[:PROBE], r"[0-9][-/., ]|[-/ ][0-9]", anywhere=True).all():
         return []
     if not (arrays.content(text) == ord(":")).any() and _holds(text, DATE, read):
         return [DATE, TIMESTAMP]
@@ -155,7 +155,7 @@ def from_text(
     for test, types in families:
         is_open = among is None or any(each in among for each in types)
         # Most families fail on the first few values, at almost no cost.
-        if is_open and (among is not None or test(text[:_PROBE], read, postgres)):
+        if is_open and (among is not None or test(text[:PROBE], read, postgres)):
             found += test(text, read, postgres)
     return [*found, STRING]
 

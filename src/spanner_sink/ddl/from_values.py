@@ -55,7 +55,7 @@ _BY_PYTHON_KIND = {
     Kind.STRING: [STRING],
     Kind.JSON: DOCUMENTS,
 }
-_DECIMALS = [NUMERIC, PG_NUMERIC, INT64, STRING, FLOAT64]
+_DECIMALS = [NUMERIC, PG_NUMERIC, INT64, STRING]
 
 
 def from_arrow(field: pa.Field, values: pa.Array | None) -> Choices | None:
@@ -88,7 +88,6 @@ def _from_plain(kind: pa.DataType, values: pa.Array | None) -> Choices | None:
         certain = {
             NUMERIC: kind.scale <= 9 and whole <= 29,
             INT64: whole <= 18,
-            FLOAT64: kind.precision <= 15 and whole <= 15,
         }
     else:
         return next((types for test, types in _BY_ARROW_TYPE if test(kind)), [STRING])

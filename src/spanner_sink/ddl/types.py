@@ -29,6 +29,7 @@ JSONB = ColumnType(Kind.JSON, jsonb=True)
 UUID_TEXT = ColumnType(Kind.STRING, length=36)
 """Not the UUID type, which older emulators and client libraries lack."""
 
+PROBE = 16
 DOCUMENTS = [JSON, JSONB]
 NUMBERS = [INT64, NUMERIC, FLOAT64, PG_NUMERIC]
 _SCALARS = [STRING, BOOL, *NUMBERS, FLOAT32, DATE, TIMESTAMP, BYTES, UUID_TEXT]
@@ -48,15 +49,24 @@ def common(first: Choices | None, second: Choices | None) -> Choices | None:
     return [each for each in first if each in second]
 
 
+class _Refused(Exception):
+    pass
+
+
 def holds(type: ColumnType, values: Values) -> bool:
     """Whether the writer would take every value for a column of this scalar type."""
-    refused: list[bool] = []
 
     def reject(rows: Vector, reason: str) -> None:
-        refused.append(len(rows) > 0)
+        if len(rows):
+            raise _Refused
 
-    normal_form(values, type, reject)
-    return not any(refused)
+    try:
+        # A wrong type is slow to convert to, and usually shows in the first few values.
+        for some in (values[:PROBE], values[PROBE:]):
+            normal_form(some, type, reject)
+    except _Refused:
+        return False
+    return True
 
 
 def in_dialect(choices: Iterable[ColumnType], postgres: bool) -> Choices:

@@ -112,7 +112,7 @@ def _all_valid(text: pa.Array) -> bool:
         elements = _scan_list(b"".join([b"[", joined.data, b"]"]))
     except (msgspec.DecodeError, RecursionError):
         return False
-    return list(map(len, elements)) == sizes.tolist()
+    return bool(list(map(len, elements)) == sizes.tolist())
 
 
 def _check_syntax(document: bytes) -> None:
