@@ -1,4 +1,5 @@
-"""The writer beside its peers, against a server that only counts. See docs/performance.md.
+"""The writer beside its peers, against a simulated server. See README.md in this directory.
 
-workloads -> server -> contenders -> meters -> trial -> plan -> results -> report, chart
+workloads -> server -> service | contenders -> meters -> trial -> plan -> results -> goals
+-> report | chart
 """

@@ -3,12 +3,14 @@
 import os
 import sys
 import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import BadParameter, Option
+from typer import Argument, BadParameter, Option
 
 from benchmarks import plan, report
 from benchmarks.results import Record, Results, machine, matches
@@ -20,99 +22,120 @@ _ENTERED = "SPANNER_SINK_BENCH_ENTERED"
 
 
 def main(
-    interface: Annotated[
-        list[str] | None, Option(help=f"With its peers: {', '.join(plan.INTERFACES)}.")
+    cases: Annotated[list[str] | None, Argument(help=", ".join(plan.CASES))] = None,
+    contender: Annotated[
+        list[str] | None, Option("--contender", "-c", help="A name, or a glob: 'adbc/*'.")
     ] = None,
-    contender: Annotated[list[str] | None, Option(help="A name, or a glob: 'adbc/*'.")] = None,
-    workload: Annotated[list[str] | None, Option(help=", ".join(plan.WORKLOADS))] = None,
-    latency: Annotated[list[int] | None, Option(help="0 or 20 ms a write.")] = None,
-    size: Annotated[list[int] | None, Option(help="Rows in the case, as reported.")] = None,
+    latency: Annotated[list[int] | None, Option(min=0, help="Milliseconds a call.")] = None,
+    full: Annotated[bool, Option("--full", help="Every contender, at 0, 1 and 20 ms.")] = False,
     repeats: Annotated[int | None, Option(min=1, help="Runs for each median.")] = None,
     scale: Annotated[float, Option(min=0, help="Write this part of the rows.")] = 1,
+    baseline: Annotated[
+        Path | None, Option(exists=True, help="A Python with another version, to time beside ours.")
+    ] = None,
     java_jar: Annotated[
         Path | None,
         Option(envvar="JAVA_CONNECTOR_JAR", exists=True, help="The Java connector's SQL jar."),
     ] = None,
     merge: Annotated[bool, Option("--merge", help="Update the saved results.")] = False,
-    render: Annotated[bool, Option("--render", help="Only redo the page and chart.")] = False,
+    render: Annotated[bool, Option("--render", help="Only redo the pages and chart.")] = False,
     search: Annotated[bool, Option("--search", help="Try the peers' settings.")] = False,
     here: Annotated[bool, Option("--here", help="Write from this process, to profile.")] = False,
     results: Annotated[Path, Option(help="The raw results.")] = _ROOT / "benchmarks/results.json",
-    page: Annotated[Path, Option(help="The tables' page.")] = _ROOT / "docs/performance.md",
+    page: Annotated[Path, Option(help="The manual's page.")] = _ROOT / "docs/performance.md",
 ) -> None:
-    """Time the writer beside its peers. Filters may be repeated.
+    """Time the writer beside its peers. Options that select may be repeated.
 
-    A complete run replaces the saved results, the page's tables and the chart. A filtered run only
-    prints, unless --merge is given.
+    A complete run replaces the saved results, the page's table and the chart. A part only prints,
+    unless --merge is given.
     """
     if render:
         return _publish(Results.read(results), results, page)
-    experiment = search or here or scale != 1
+    if unknown := set(cases or ()) - plan.CASES.keys():
+        raise BadParameter(f"no case {min(unknown)}; there are {', '.join(plan.CASES)}")
+    experiment = search or here or baseline or scale != 1
     if merge and experiment:
-        raise BadParameter("--search, --here and --scale give results that are not for saving")
+        raise BadParameter("--search, --here, --baseline and --scale give results not for saving")
     saved = Results.read(results) if merge and results.exists() else Results(machine())
     if saved.machine != machine():
         raise BadParameter(f"the saved results are from another machine: {saved.machine}")
 
-    jar = java_jar and str(java_jar.resolve())
-    with_peers = [name for each in interface or () for name in plan.INTERFACES.get(each, ())]
-    trials = [
-        replace(
-            trial,
-            contender=replace(trial.contender, share=trial.contender.share * scale),
-            latencies=latencies,
-            repeats=repeats or trial.repeats,
-        )
-        for trial in (plan.search(jar) if search else plan.trials(jar))
-        if (latencies := tuple(ms for ms in trial.latencies if not latency or ms in latency))
-        and (not interface or matches(trial.contender.name, with_peers))
-        and (not contender or matches(trial.contender.name, contender))
-        and (not workload or trial.workload in workload)
-        and (not size or trial.size in size)
-    ]
+    trials = []
+    for name in cases or (["sequential"] if search else plan.CASES):
+        case = plan.search(plan.CASES[name]) if search else plan.CASES[name]
+        for trial in _trials(name, case, contender, full):
+            if trial.contender.writer == "flink.java" and not java_jar:
+                print(f"Left out {trial.contender.name}: it needs --java-jar", file=sys.stderr)
+                continue
+            trial = replace(
+                trial,
+                contender=replace(trial.contender, share=trial.contender.share * scale),
+                latencies=tuple(latency or trial.latencies),
+                repeats=repeats or trial.repeats,
+                java_jar=java_jar and str(java_jar.resolve()),
+            )
+            trials.append(trial)
+            if baseline and trial.contender.ours:
+                other = replace(trial.contender, name=f"{trial.contender.name}@baseline")
+                trials.append(replace(trial, contender=other, python=str(baseline.absolute())))
     if not trials:
         raise BadParameter("nothing in the plan matches these filters")
 
     records, failures = _run(trials, here)
     saved.merge(records)
-    print(report.markdown(saved if merge else Results(saved.machine, records)))
-    filtered = interface or contender or workload or latency or size or repeats
-    if merge or not (filtered or experiment):
+    print(report.details(saved if merge else Results(saved.machine, records)))
+    if merge or not (cases or contender or latency or repeats or experiment):
         # What failed now must not live on as an older figure.
-        lost = {(t.contender.name, t.workload, t.size, ms) for t in failures for ms in t.latencies}
+        lost = {(t.case, t.contender.name, ms) for t in failures for ms in t.latencies}
         saved.records = [record for record in saved.records if record.key not in lost]
         _publish(saved, results, page)
     if failures:
-        names = ", ".join(f"{each.contender.name} on {each.workload}" for each in failures)
-        sys.exit(f"Failed: {names}")
+        sys.exit("Failed: " + ", ".join(f"{t.contender.name} in {t.case}" for t in failures))
     return None
 
 
+def _trials(name: str, case: plan.Case, wanted: list[str] | None, full: bool) -> Iterator[Trial]:
+    latencies = case.latencies
+    if full and latencies == (20,) and not case.conditions:
+        latencies = plan.LATENCIES
+    for each in [*case.contenders, *(case.more if full or wanted else ())]:
+        if not wanted or matches(each.name, wanted):
+            yield Trial(
+                name, each, case.workload, case.size, latencies, case.repeats, case.conditions
+            )
+
+
 def _run(trials: list[Trial], here: bool) -> tuple[list[Record], list[Trial]]:
-    records: dict[object, Record] = {}
-    failures = []
+    records, failures = [], []
     start = time.monotonic()
 
     def say(text: str) -> None:
         print(f"{time.monotonic() - start:4.0f} s  {text}", file=sys.stderr, flush=True)
 
-    with counting_server() as server:
-        for trial in trials:
-            try:
-                for fields in (run_here if here else run_apart)(trial, server):
-                    record = Record(**fields)
-                    say(report.progress(record))
-                    if earlier := records.get(record.key):
-                        record = replace(record, samples=earlier.samples + record.samples)
-                    records[record.key] = record
-            except TrialError as error:
-                failures.append(trial)
-                say(f"{trial.contender.name} failed on {trial.workload}: {error}")
-    return list(records.values()), failures
+    def in_turn(some: list[Trial]) -> None:
+        if not some:
+            return
+        with counting_server() as server:
+            for trial in some:
+                try:
+                    for fields in (run_here if here else run_apart)(trial, server):
+                        records.append(record := Record(**fields))
+                        say(report.progress(record))
+                except TrialError as error:
+                    failures.append(trial)
+                    say(f"{trial.contender.name} failed in {trial.case}: {error}")
+
+    idle = [trial for trial in trials if plan.CASES[trial.case].idle and not here]
+    with ThreadPoolExecutor(1) as pool:
+        beside = pool.submit(in_turn, idle)
+        in_turn([trial for trial in trials if trial not in idle])
+        beside.result()
+    return records, failures
 
 
 def _publish(saved: Results, results: Path, page: Path) -> None:
     saved.write(results)
+    results.with_suffix(".md").write_text(f"# Results\n\n{report.details(saved)}")
     from benchmarks import chart
 
     picture = page.with_suffix(".svg")

@@ -53,7 +53,8 @@ def whole_tuples(tables: Tables, folder: Path) -> Any:
 
 
 def mixed_tables(tables: Tables, _: Path) -> Any:
-    return [(name, tables[name][low:high]) for name, low, high in _mixed(tables, 1000)]
+    step = 1000 if sum(map(len, tables.values())) > 20_000 else 100
+    return [(name, tables[name][low:high]) for name, low, high in _mixed(tables, step)]
 
 
 def mixed_tuples(tables: Tables, folder: Path) -> Any:
@@ -66,6 +67,16 @@ def mixed_dicts(tables: Tables, folder: Path) -> Any:
         for name, columns, tuples in whole_tuples(tables, folder)
     }
     return [(name, row) for name, low, high in _mixed(tables, 1) for row in rows[name][low:high]]
+
+
+def sparse_dicts(tables: Tables, folder: Path) -> Any:
+    rows = mixed_dicts(tables, folder)
+    return [(name, {k: v for k, v in row.items() if v is not None}) for name, row in rows]
+
+
+def pairs(tables: Tables, folder: Path) -> Any:
+    rows = mixed_dicts(tables, folder)
+    return [rows[start : start + 2] for start in range(0, len(rows), 2)]
 
 
 def _files(suffix: str, save: Callable[[pa.Table, Path], None]) -> Callable[[Tables, Path], Any]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import psutil
+import pyarrow as pa
 
 from benchmarks.server import Server
 
@@ -22,18 +23,22 @@ class Sample(NamedTuple):
     peak_bytes: int
 
 
-def resident_bytes(field: str = "VmRSS") -> int:
+def _resident_bytes(field: str) -> int:
     status = Path("/proc/self/status").read_text()
     return int(re.findall(rf"{field}:\s*(\d+) kB", status)[0]) * 1024
 
 
 def in_process(run: Callable[[], None], rows: int, server: Server) -> Sample:
-    """A library call: all the threads of this process."""
+    """A library call: all the threads of this process, and the memory that the call adds."""
+    # Memory that was freed but kept would be used again unseen.
+    for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
+        pool.release_unused()
     Path("/proc/self/clear_refs").write_text("5")  # Restarts the peak.
+    held = _resident_bytes("VmRSS")
     start, cpu = time.perf_counter(), time.process_time()
     run()
     seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
-    return Sample(rows, seconds, cpu, resident_bytes("VmHWM"))
+    return Sample(rows, seconds, cpu, max(_resident_bytes("VmHWM") - held, 0))
 
 
 def whole_process(run: Callable[[], None], rows: int, server: Server) -> Sample:

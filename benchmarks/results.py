@@ -27,18 +27,24 @@ _PACKAGES = (
 
 @dataclass(frozen=True)
 class Record:
+    case: str
     contender: str
     settings: dict[str, Any]
-    workload: str
-    size: int
-    """The size of the case; `rows` is the part of it that this contender wrote."""
     rows: int
+    """The part of the case that this contender wrote."""
     latency_ms: int
     samples: list[dict[str, float]]
 
     @property
-    def key(self) -> tuple[str, str, int, int]:
-        return self.contender, self.workload, self.size, self.latency_ms
+    def key(self) -> tuple[str, str, int]:
+        return self.case, self.contender, self.latency_ms
+
+    def counter(self, name: str) -> float:
+        return median(each[name] for each in self.samples)
+
+    @property
+    def seconds(self) -> float:
+        return self.rows / self.rate
 
     @property
     def rate(self) -> float:
@@ -50,7 +56,7 @@ class Record:
 
     @property
     def peak_mib(self) -> float:
-        return median(each["peak_bytes"] for each in self.samples) / 2**20
+        return self.counter("peak_bytes") / 2**20
 
 
 @dataclass
@@ -71,14 +77,12 @@ class Results:
     def merge(self, newer: Iterable[Record]) -> None:
         self.records = list({each.key: each for each in [*self.records, *newer]}.values())
 
-    def best(
-        self, pattern: str, workload: str, size: int, latency_ms: int, metric: str
-    ) -> Record | None:
+    def best(self, case: str, pattern: str, latency_ms: int, metric: str) -> Record | None:
         """Of the contenders whose names match any of these space-separated globs, the best."""
         matching = [
             each
             for each in self.records
-            if each.key[1:] == (workload, size, latency_ms)
+            if (each.case, each.latency_ms) == (case, latency_ms)
             and matches(each.contender, pattern.split())
         ]
         return max(matching, key=lambda each: getattr(each, metric), default=None)

@@ -13,14 +13,13 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import psutil
-import pyarrow as pa
 
 from benchmarks import inputs, meters
 from benchmarks.contenders import Target
 from benchmarks.server import Server
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import POISON_EVERY, WORKLOADS
 
-_TIMEOUT = 600
+_TIMEOUT = 300
 
 
 class TrialError(Exception):
@@ -39,16 +38,23 @@ class Contender:
     share: float = 1.0
     """The part of a large workload that it writes, so that a slow peer ends in time."""
 
+    @property
+    def ours(self) -> bool:
+        return self.writer.startswith(("ours.", "flink.")) and self.writer != "flink.java"
+
 
 @dataclass(frozen=True)
 class Trial:
+    case: str
     contender: Contender
     workload: str
     size: int
     latencies: tuple[int, ...]
-    """Milliseconds a write."""
+    """Milliseconds a call."""
     repeats: int
+    conditions: dict[str, Any] = field(default_factory=dict)
     java_jar: str | None = None
+    python: str = sys.executable
 
     @property
     def rows(self) -> int:
@@ -58,7 +64,7 @@ class Trial:
         """A write of a few rows is too short to time once."""
         if self.size > 100 or self.contender.meter != "in_process":
             return 1
-        return 5 if latency else 100
+        return 200 // (latency + 2)
 
 
 def run_here(trial: Trial, server: Server) -> list[dict[str, Any]]:
@@ -73,42 +79,49 @@ def run_here(trial: Trial, server: Server) -> list[dict[str, Any]]:
         refused += 1
 
     with TemporaryDirectory() as folder:
-        data = prepare(workload.generate(trial.rows), Path(folder))
+        tables = workload.generate(trial.rows)
+        fewest = workload.distinct_rows(tables)
+        data = prepare(tables, Path(folder))
         first_row = prepare(workload.generate(1), Path(folder)) if in_process else None
-        # The input is not the contender's doing: keep it out of its collections and its memory.
+        # The input is not the contender's doing: keep it out of its collections.
         gc.collect()
         gc.freeze()
-        pa.default_memory_pool().release_unused()
-        held = meters.resident_bytes() if in_process else 0
         module, function = contender.writer.split(".")
         connect = getattr(import_module(f"benchmarks.contenders.{module}"), function)
         target = Target(server.endpoint, server.database, on_failure, trial.java_jar)
 
-        def once(latency: int) -> meters.Sample:
+        def once(latency: int) -> dict[str, float]:
             nonlocal refused
             calls = trial.calls(latency)
             server.reset()
+            server.empty()
             with connect(target, **contender.settings) as write:
                 if in_process:
                     write(first_row)  # Some clients connect on first use.
-                server.reset(latency / 1000, poisoned=workload.poisoned, exists=workload.exists)
+                server.reset(latency / 1000, **trial.conditions)
                 refused = 0
                 sample = meter(_repeated(write, data, calls), trial.rows * calls, server)
-                _check(server, trial.rows * calls, workload.refusals(trial.rows) * calls, refused)
-            return sample._replace(peak_bytes=sample.peak_bytes - held)
+                bad = _bad_rows(trial)
+                _check(server, trial.rows * calls, fewest * calls, bad * calls, refused)
+                return sample._asdict() | server.counters()
 
         return [
             {
+                "case": trial.case,
                 "contender": contender.name,
                 "settings": contender.settings,
-                "workload": trial.workload,
-                "size": trial.size,
                 "rows": trial.rows,
                 "latency_ms": latency,
-                "samples": [once(latency)._asdict() for _ in range(trial.repeats)],
+                "samples": [once(latency) for _ in range(trial.repeats)],
             }
             for latency in trial.latencies
         ]
+
+
+def _bad_rows(trial: Trial) -> int:
+    if trial.conditions.get("exists"):
+        return trial.rows
+    return trial.rows // POISON_EVERY if trial.conditions.get("poisoned") else 0
 
 
 def _repeated(write: Callable[[Any], None], data: Any, calls: int) -> Callable[[], None]:
@@ -119,9 +132,10 @@ def _repeated(write: Callable[[Any], None], data: Any, calls: int) -> Callable[[
     return run
 
 
-def _check(server: Server, given: int, bad: int, reported: int) -> None:
+def _check(server: Server, given: int, fewest: int, bad: int, reported: int) -> None:
+    """Writes of one key may be merged, down to `fewest` rows."""
     arrived = sum(rows for _, rows in server.acknowledged())
-    if (arrived, reported) != (given - bad, bad):
+    if not fewest - bad <= arrived <= given - bad or reported != bad:
         raise TrialError(
             f"Of {given:,} rows, {bad:,} of them bad, {arrived:,} arrived"
             f" and {reported:,} were reported as refused"
@@ -140,7 +154,7 @@ def run_apart(trial: Trial, server: Server) -> list[dict[str, Any]]:
     with TemporaryDirectory() as folder:
         output, log = Path(folder, "records"), Path(folder, "log")
         order = json.dumps([asdict(trial), asdict(server)])
-        command = [sys.executable, "-m", __name__, order, output]
+        command = [trial.python, "-m", __name__, order, output]
         with log.open("w") as file:
             process = Popen(command, env=environment, stdout=file, stderr=STDOUT)
         try:

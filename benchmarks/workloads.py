@@ -16,7 +16,8 @@ Tables = dict[str, pa.Table]
 """Rows by table name, parents first."""
 
 POISON = "refuse-this-row"
-"""The server refuses any commit that holds this text."""
+"""The server can be set to refuse any commit that holds this text."""
+POISON_EVERY = 1000
 
 _TEXT = pa.string()
 _TYPES = {
@@ -43,9 +44,8 @@ class Workload:
     types: Mapping[str, str] = field(default_factory=dict)
     """By column, a Spanner type that the Arrow type does not imply."""
     repeats_keys: bool = False
-    poisoned: bool = False
-    exists: bool = False
-    """Whether the server already has every row."""
+    stored: bool = False
+    """Whether the server really stores its rows and checks its constraints, which is slow."""
 
     def ddl(self) -> Iterator[str]:
         for name, table in self.generate(10).items():
@@ -55,8 +55,10 @@ class Workload:
             )
             yield f"CREATE TABLE {name} ({columns}{self.endings.get(name, ') PRIMARY KEY (Id)')}"
 
-    def refusals(self, rows: int) -> int:
-        return rows if self.exists else rows // 1000 if self.poisoned else 0
+    def distinct_rows(self, tables: Tables) -> int:
+        if self.repeats_keys:
+            return sum(pc.count_distinct(table["Id"]).as_py() for table in tables.values())
+        return sum(map(len, tables.values()))
 
 
 def _spanner_type(arrow: pa.DataType) -> str:
@@ -156,7 +158,7 @@ def _family(parent: str, child: str) -> Callable[[int], Tables]:
 def poisoned(rows: int) -> Tables:
     table = _orders(np.arange(rows))
     bad = np.zeros(rows, bool)
-    bad[_rng().choice(rows, rows // 1000, replace=False)] = True
+    bad[_rng().choice(rows, rows // POISON_EVERY, replace=False)] = True
     return {"Orders": table.set_column(3, "Note", pc.if_else(bad, POISON, table["Note"]))}
 
 
@@ -187,6 +189,28 @@ def links(rows: int) -> Tables:
     rng = _rng()
     return {"Links": pa.table({"Id": rng.integers(0, 10**6, rows), "Other": rng.permutation(rows)})}
 
+
+def hot_row(rows: int) -> Tables:
+    return {"Orders": _orders(np.zeros(rows, np.int64))}
+
+
+def clicks(rows: int) -> Tables:
+    return {"Clicks": _orders(np.arange(rows))}
+
+
+def teams(rows: int) -> Tables:
+    family = _family("Teams", "Players")(rows)
+    return {name: table.select([0, 1, 2]) for name, table in family.items()}
+
+
+def early_players(rows: int) -> Tables:
+    """Every tenth child moves to the front, where most come before their parents."""
+    tables = teams(rows)
+    early = np.arange(len(tables["Players"])) % 10 == 9
+    return tables | {"Players": tables["Players"].take(np.argsort(~early, kind="stable"))}
+
+
+_TEAMS = {"Players": ", FOREIGN KEY (Id) REFERENCES Teams (Id)) PRIMARY KEY (LineId)"}
 
 WORKLOADS = {
     "sequential": Workload("8 columns, sequential keys", sequential, 1_000_000),
@@ -223,9 +247,26 @@ WORKLOADS = {
     "narrow": Workload(
         "2 columns, both in the key", links, 500_000, {"Links": ") PRIMARY KEY (Id, Other)"}
     ),
-    "refused": Workload("1 row in 1,000 refused by the server", poisoned, 100_000, poisoned=True),
-    "existing": Workload("Inserts that all exist", sequential, 100_000, exists=True),
+    "refused": Workload("1 row in 1,000 refused by the server", poisoned, 100_000),
+    "existing": Workload("Inserts that all exist", sequential, 100_000),
+    "hot-row": Workload("Writes of one row", hot_row, 20_000, repeats_keys=True),
+    "uuid": Workload(
+        "Rows with generated UUID keys",
+        clicks,
+        20_000,
+        {"Clicks": ", Click STRING(36) NOT NULL DEFAULT (GENERATE_UUID())) PRIMARY KEY (Click)"},
+    ),
+    "in-order": Workload("Parents and their children, stored", teams, 10_000, _TEAMS, stored=True),
+    "held": Workload(
+        "The same, a tenth of the children early", early_players, 10_000, _TEAMS, stored=True
+    ),
 }
+
+
+def table_names(stored: bool = True) -> set[str]:
+    """With the tables that the server stores, or without."""
+    wanted = [each for each in WORKLOADS.values() if stored or not each.stored]
+    return {name for each in wanted for name in each.generate(1)}
 
 
 def ddl() -> str:
