@@ -184,3 +184,9 @@ def test_help_and_loading_import_no_more_than_they_need(db):
     assert not imported("--help") & {"pyarrow", "numpy", "grpc", "rich", "pyflink"}
     Path("people.csv").write_text("Id,Name\n1,a\n")
     assert not imported("load", "people.csv", *db.flags) & {"pandas.core", "rich", "pyflink"}
+
+
+def test_help_is_grouped_by_topic_and_has_examples():
+    text = run("load", "--help").out
+    assert "\n    spanner-sink load export/ --create" in text
+    assert text.index("Reading files:") < text.index("--style ") < text.index("Reading values:")

@@ -215,13 +215,14 @@ def test_twenty_sigkills(embedded, operation):
     )
 
 
-def test_ctrl_c_says_how_far_it_got(db):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_and_sigterm_say_how_far_it_got(db, number):
     Path("people.csv").write_text(as_csv((n, "a") for n in range(20_000)))
     with start(db, [sys.executable, "-c", OFTEN], "--max-rows-per-second", "1000") as process:
         wait_for_progress(process)
-        process.send_signal(signal.SIGINT)
+        process.send_signal(number)
         assert process.stdout.read().startswith("Interrupted. Read ")
-    assert process.returncode == 130
+    assert process.returncode == 128 + number
 
 
 VERSION_1 = """{"version": 1, "target": "projects/p/instances/i/databases/d",

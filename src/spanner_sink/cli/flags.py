@@ -53,7 +53,7 @@ UniverseDomain = Annotated[str | None, value(
     CONNECTION, "DOMAIN", "The domain of a sovereign cloud. Default: googleapis.com.")]
 JsonSummary = Annotated[bool, switch(RUN, "--json", "Print the summary as JSON.")]
 Files = Annotated[list[str], typer.Argument(
-    metavar="FILE...",
+    metavar="FILE",
     help="Files, directories, quoted patterns, gs:// or s3:// URLs, or - for standard input.")]
 Table = Annotated[str | None, value(
     TABLES, "NAME", "The table for every file. Default: the file's name, or its directory's.")]
