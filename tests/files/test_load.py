@@ -189,4 +189,4 @@ def test_help_and_loading_import_no_more_than_they_need(db):
 def test_help_is_grouped_by_topic_and_has_examples():
     text = run("load", "--help").out
     assert "\n    spanner-sink load export/ --create" in text
-    assert text.index("Reading files:") < text.index("--style ") < text.index("Reading values:")
+    assert text.index("Reading files:") < text.index("--skip-lines") < text.index("Reading values:")

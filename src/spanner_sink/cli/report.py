@@ -101,7 +101,8 @@ def _as_text(summary: Summary, status: str, dry_run: bool, seconds: float) -> It
     for cause in summary.ranked_causes():
         subject = ".".join(part for part in (cause.table, cause.column) if part)
         yield f"{cause.count:>9,}  {subject}{': ' if subject else ''}{cause.reason}"
-        yield f"{'':11}at {'; '.join(cause.examples)}"
+        if cause.examples:
+            yield f"{'':11}at {'; '.join(cause.examples)}"
     for table, names in summary.ignored.items():
         yield f"Ignored in {table}: {', '.join(names)}."
     for text, count in summary.notes.items():
