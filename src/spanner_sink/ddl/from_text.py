@@ -10,6 +10,7 @@ from functools import partial, reduce
 from itertools import chain
 from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -19,6 +20,7 @@ from spanner_sink.ddl.types import (
     DATE,
     DOCUMENTS,
     FLOAT64,
+    INT64,
     JSON,
     JSONB,
     NUMBERS,
@@ -32,7 +34,7 @@ from spanner_sink.ddl.types import (
     common,
     holds,
 )
-from spanner_sink.encoding import arrays, documents, numbers, objects
+from spanner_sink.encoding import arrays, documents, objects
 from spanner_sink.encoding.checks import matches
 from spanner_sink.schema import ColumnType
 
@@ -40,11 +42,11 @@ Read: TypeAlias = Callable[[pa.Array, ColumnType], pa.Array]
 """What a reader would give the writer for these cells and this type; null where it cannot."""
 
 _WHOLE = "-?(?:0|[1-9][0-9]*)"
-_SHORT_INTEGER = "0|-?[1-9][0-9]{0,14}"
 _INTEGER = "0|-?[1-9][0-9]*"
 _DECIMAL = rf"{_WHOLE}(?:\.[0-9]+)?|-?\.[0-9]+"
 _SCIENTIFIC = r"-?[0-9](?:\.[0-9]+[eE][+-]?|[eE][+-])[0-9]{1,3}"
 _NOT_FINITE = "NaN|nan|-?(?:Infinity|inf|Inf)"
+_NESTED = (dict, list)
 
 
 def as_it_is(text: pa.Array, type: ColumnType) -> pa.Array:
@@ -52,7 +54,7 @@ def as_it_is(text: pa.Array, type: ColumnType) -> pa.Array:
 
 
 def _all(text: pa.Array, pattern: str) -> bool:
-    return bool(matches(text, pattern).all())
+    return bool(matches(text[:PROBE], pattern).all() and matches(text, pattern).all())
 
 
 def _read(text: pa.Array, type: ColumnType, read: Read) -> pa.Array | None:
@@ -74,20 +76,23 @@ def _numbers(text: pa.Array, read: Read, postgres: bool) -> Choices:
     plain = _read(text, NUMERIC, read)
     if plain is None:
         return []
-    if _all(plain, _SHORT_INTEGER):
-        return NUMBERS
+    longest = arrays.lengths(plain).max()
     if _all(plain, _INTEGER):
         offered = NUMBERS
     elif _all(plain, _DECIMAL):
         offered = [NUMERIC, FLOAT64, PG_NUMERIC]
     elif _all(plain, f"{_DECIMAL}|{_SCIENTIFIC}|{_NOT_FINITE}"):
-        offered = [FLOAT64, PG_NUMERIC]
+        return [each for each in (FLOAT64, PG_NUMERIC) if _number_holds(each, plain)]
     else:
         return []
-    if FLOAT64 in offered and matches(plain, "-?[0-9]{18,}").any():
-        # A long number with no point is more likely an id than a double that happens to be whole.
-        offered = [each for each in offered if each != FLOAT64]
-    return [each for each in offered if holds(each, plain)]
+    # The most characters with which a number so spelled is sure to fit.
+    sure = {INT64: 18, NUMERIC: 29 if INT64 in offered else 10, FLOAT64: 15, PG_NUMERIC: 16_000}
+    return [each for each in offered if longest <= sure[each] or _number_holds(each, plain)]
+
+
+def _number_holds(type: ColumnType, text: pa.Array) -> bool:
+    # A long number with no point is more likely an id than a double that happens to be whole.
+    return holds(type, text) and not (type == FLOAT64 and matches(text, "-?[0-9]{18,}").any())
 
 
 def _times(text: pa.Array, read: Read, postgres: bool) -> Choices:
@@ -175,32 +180,40 @@ def _from_json_class(
     if cls is bool:
         return [BOOL, *DOCUMENTS]
     if cls is number:
-        text = arrays.strings(values)
-        found = _numbers(text, as_it_is, False)
-        if not found and holds(FLOAT64, text):  # In JSON, 1E5 can only be a number.
-            found = [FLOAT64]
-        return [*found, *(each for each in DOCUMENTS if holds(each, text))]
+        return _json_numbers(values)
     if cls is str:
-        return [*from_text(arrays.strings(values), read, False, _TIMES), *DOCUMENTS]
-    as_documents = _as_documents(values, number)
+        return [*from_text(pa.array(values, pa.string()), read, False, _TIMES), *DOCUMENTS]
     if cls is dict:
-        return as_documents
-    return [*arrays_of(from_json(list(chain.from_iterable(values)), number, read)), *as_documents]
+        return _as_documents(values, number)
+    elements = from_json(list(chain.from_iterable(values)), number, read)
+    # Lists that an array type holds are one level deep, so JSON keeps whatever it keeps of theirs.
+    if flat := arrays_of(elements):
+        return [*flat, *(each for each in DOCUMENTS if elements is None or each in elements)]
+    return _as_documents(values, number)
+
+
+def _json_numbers(values: Sequence[str]) -> Choices:
+    text = pa.array(values, pa.string())
+    found = _numbers(text, as_it_is, False)
+    if not found and holds(FLOAT64, text):  # In JSON, 1E5 can only be a number.
+        found = [FLOAT64]
+    if np.isin(arrays.content(text), list(b"NI")).any():  # Python reads NaN and Infinity.
+        return found
+    kept = INT64 in found or FLOAT64 in found or holds(JSON, text)
+    return [*found, *(DOCUMENTS if kept else [JSONB])]
 
 
 def _as_documents(values: Sequence[Any], number: type[str]) -> Choices:
     """Goes down a level at a time, looking for what GoogleSQL's JSON would not keep."""
     choices, depth = DOCUMENTS, 0
     while values:
-        for value in values:
-            if isinstance(value, number) and (len(value) > 15 or not value.isdigit()):
-                if not numbers.is_number(value):
-                    return []
-                choices = choices if documents.keeps_number(value) else [JSONB]
-        containers = [value for value in values if isinstance(value, dict | list)]
+        if digits := [value for value in values if type(value) is number]:
+            kept = _json_numbers(digits)
+            choices = [each for each in choices if each in kept]
+        containers = [v.values() if type(v) is dict else v for v in values if type(v) in _NESTED]
         if containers and (depth := depth + 1) > documents.MAX_DEPTH:
-            choices = [JSONB]
-        values = [v for c in containers for v in (c.values() if isinstance(c, dict) else c)]
+            choices = [each for each in choices if each != JSON]
+        values = list(chain.from_iterable(containers))
     return choices
 
 
