@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 
 from spanner_sink import ConfigurationError
 from spanner_sink.encoding import layouts, scalars, streams
+from spanner_sink.encoding.column import encode_column
+from spanner_sink.schema import Column, ColumnType, Kind
 from tests.encoding.decode import Refusal, round_trip
 
 ID = UUID("01234567-89ab-cdef-0123-456789abcdef")
@@ -201,3 +203,13 @@ def test_text_that_is_not_utf8_is_named(wrap):
     batch = pa.record_batch([wrap(pa.array([b"\xff"]).view(pa.string()))], ["V"])
     with pytest.raises(ConfigurationError, match="'V' holds text that is not UTF-8"):
         streams.next_slice(batch, 1, 99)
+
+
+def test_a_document_too_large_for_any_request_is_refused_unread():
+    text = pa.array(["1", " " * (101 << 20)])
+    column, refused = Column("V", ColumnType(Kind.JSON)), {}
+    encoded = encode_column(
+        text, column, lambda rows, why: refused.update(dict.fromkeys(rows, why))
+    )
+    assert refused == {1: "a document of more than 100 MiB"}
+    assert encoded.values.to_pylist() == ["1", None]

@@ -9,7 +9,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spanner_sink.encoding import arrays, documents, nested, numbers, objects, texts, times, wire
+from spanner_sink.encoding import (
+    arrays,
+    documents,
+    layouts,
+    nested,
+    numbers,
+    objects,
+    texts,
+    times,
+    wire,
+)
 from spanner_sink.encoding.arrays import Vector
 from spanner_sink.encoding.checks import Invalid, Reject, WrongType, within
 from spanner_sink.encoding.rounding import ROUNDING
@@ -44,6 +54,7 @@ _NATURAL_KINDS = [
     (pa.types.is_timestamp, Kind.TIMESTAMP),
     (pa.types.is_nested, Kind.JSON),
 ]
+_MAX_REQUEST_BYTES = 100 << 20
 _SEQUENCES = (list, tuple, np.ndarray)
 
 
@@ -127,6 +138,11 @@ def _convert(
 
 def _to_json(values: pa.Array, reject: Reject, *, jsonb: bool) -> pa.Array:
     """Text is taken to be JSON already; anything else is a document."""
+    if values.get_total_buffer_size() > _MAX_REQUEST_BYTES:
+        # Not the 10 MiB of a cell, which counts a document once Spanner has normalised it.
+        huge = layouts.row_sizes(values) > _MAX_REQUEST_BYTES
+        reject(huge.nonzero()[0], "a document of more than 100 MiB")
+        values = values.take(arrays.from_numpy(np.arange(len(values)), huge))
     if pa.types.is_string(values.type):
         documents.check(values, reject, jsonb=jsonb)
         return values

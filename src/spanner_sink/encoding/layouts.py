@@ -184,7 +184,7 @@ def _is_view(kind: pa.DataType) -> bool:
 
 def plain_size(array: pa.Array) -> int:
     """About how many bytes `plain` would make of the array, found without making them."""
-    return int(_row_sizes(array).sum()) if _shares_values(array.type) else int(array.nbytes)
+    return int(row_sizes(array).sum()) if _shares_values(array.type) else int(array.nbytes)
 
 
 def _shares_values(kind: pa.DataType) -> bool:
@@ -198,23 +198,24 @@ def _shares_values(kind: pa.DataType) -> bool:
     return any(_shares_values(kind.field(at).type) for at in range(kind.num_fields))
 
 
-def _row_sizes(array: pa.Array) -> Vector:
+def row_sizes(array: pa.Array) -> Vector:
+    """`plain_size`, row by row."""
     kind, count = array.type, len(array)
     sizes: Vector
     if not count or _types.is_null(kind):
         return np.zeros(count, np.int64)
     if isinstance(kind, pa.BaseExtensionType):
-        return _row_sizes(array.storage)
+        return row_sizes(array.storage)
     if _types.is_dictionary(kind):
         indices = arrays.raw(array.indices, f"u{kind.index_type.byte_width}").astype(np.intp)
-        sizes = np.append(_row_sizes(array.dictionary), 0).take(indices, mode="clip")
+        sizes = np.append(row_sizes(array.dictionary), 0).take(indices, mode="clip")
     elif _types.is_run_end_encoded(kind):
-        return _row_sizes(array.values).take(_runs(array))
+        return row_sizes(array.values).take(_runs(array))
     elif _types.is_struct(kind):
-        sizes = sum(map(_row_sizes, map(array.field, range(len(kind)))), np.ones(count, np.int64))
+        sizes = sum(map(row_sizes, map(array.field, range(len(kind)))), np.ones(count, np.int64))
     elif _types.is_nested(kind) or hasattr(kind, "value_field"):
         values, starts, counts = _spans(array)
-        before = np.concatenate([[0], _row_sizes(values).cumsum()])
+        before = np.concatenate([[0], row_sizes(values).cumsum()])
         sizes = before[starts + counts] - before[starts] + 4
     elif _is_view(kind):
         sizes = _buffer(array, 1, np.dtype((np.int32, 4)), count)[:, 0] + 4

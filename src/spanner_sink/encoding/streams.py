@@ -117,6 +117,8 @@ def next_slice(batch: pa.RecordBatch, rows: int, size: int) -> tuple[list[pa.Arr
         if actual <= size or rows <= 1:
             break
         rows = max(1, min(rows * size // actual, rows * 7 // 8))
+    if actual >= 2**31:  # Past what the offsets of a plain layout can count.
+        raise ConfigurationError("A row holds more than 2 GiB, and Spanner takes 100 MiB at most")
     columns = []
     for field, values in zip(batch.schema, given, strict=True):
         columns.append(column := plain(values, plain_type(field)))
