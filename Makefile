@@ -5,8 +5,10 @@ PYTHON ?= $(shell for p in python3 python3.12 python3.11; do \
 BIN := .venv/bin
 # PyFlink listens on every interface, so whatever starts it gets a network of its own.
 PYTEST := scripts/loopback $(BIN)/pytest
+FLINK_JARS := from spanner_sink.flink.jar import flink_jars; print(*flink_jars(), sep=":")
 
-.PHONY: setup java demo test test-newest test-slow test-failover soak lint bench bench-loader bench-quiet
+.PHONY: setup java demo test test-newest test-slow test-failover test-replication \
+	test-flink-2.0 soak lint bench bench-loader bench-quiet
 
 setup: .venv/installed
 
@@ -40,10 +42,26 @@ test-newest: .venv-newest/installed
 		tests/encoding tests/writer tests/files tests/conformance tests/test_dead_letters.py
 
 test-slow: setup
-	$(PYTEST) -m slow --ignore tests/flink --ignore tests/soak
+	$(PYTEST) -m slow --ignore tests/flink --ignore tests/soak --ignore tests/end_to_end
 
 test-failover: java setup
+	$(BIN)/python -m tests.flink.gateway
 	$(PYTEST) -m slow tests/flink
+
+# The oldest Flink that is supported. PyFlink's own pins suit it too, so only Flink is replaced.
+.venv-flink-2.0/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-flink-2.0
+	.venv-flink-2.0/bin/pip install --quiet --constraint constraints.txt --editable '.[flink,test]'
+	.venv-flink-2.0/bin/pip install --quiet --no-deps apache-flink==2.0.0 apache-flink-libraries==2.0.0
+	touch $@
+
+test-flink-2.0: java .venv-flink-2.0/installed
+	.venv-flink-2.0/bin/python -m tests.flink.gateway
+	scripts/loopback .venv-flink-2.0/bin/pytest -m 'slow or not slow' tests/flink
+
+test-replication: java setup
+	$(BIN)/python -m tests.end_to_end.install
+	$(PYTEST) -m slow -s tests/end_to_end
 
 soak: setup
 	$(PYTEST) -m slow -s tests/soak
@@ -52,6 +70,9 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	@# Janino, which builds the jar, needs the casts that javac calls redundant.
+	javac -Werror -Xlint:all,-cast,-path -proc:none --release 11 -d build/java \
+		-cp "$$($(BIN)/python -c '$(FLINK_JARS)')" src/spanner_sink/flink/java/*.java
 
 bench: java setup
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'

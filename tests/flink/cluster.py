@@ -13,7 +13,7 @@ from pathlib import Path
 import pyflink
 
 from spanner_sink.testing.emulator import free_port
-from tests.flink import pristine
+from tests.flink import gateway, pristine
 from tests.flink.jobs import wait_until
 
 BIN = Path(pyflink.__file__).parent / "bin"
@@ -112,6 +112,18 @@ class Cluster:
         assert submitted, done.stdout + done.stderr
         return submitted[1]
 
+    def run_sql(self, script):
+        """Run a script in Flink's SQL Client, and return what it printed."""
+        (self.directory / "script.sql").write_text(script)
+        done = subprocess.run(
+            ["bash", BIN / "sql-client.sh", "--file", self.directory / "script.sql"],
+            env=self._environment | {"HADOOP_CLASSPATH": str(gateway.jar())},
+            cwd=pristine.DIRECTORY,
+            capture_output=True,
+            text=True,
+        )
+        return done.stdout + done.stderr
+
     def rest(self, path, body=None):
         connection = HTTPConnection("127.0.0.1", self._port, timeout=60)
         try:
@@ -126,6 +138,6 @@ class Cluster:
         for entry in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
                 ours = os.getpgid(int(entry.name)) == task_manager.pid
-                if ours and b"beam.beam_boot" in (entry / "cmdline").read_bytes():
+                if ours and b"spanner_sink.flink.worker" in (entry / "cmdline").read_bytes():
                     found.append(int(entry.name))
         return found

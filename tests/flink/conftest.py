@@ -49,14 +49,15 @@ def _pristine():
 def env(_jvm):
     from pyflink.common import Configuration
     from pyflink.datastream import StreamExecutionEnvironment
-    from pyflink.util.java_utils import get_field_value
+
+    from spanner_sink.flink import launch
 
     configuration = Configuration().set_string("restart-strategy.type", "none")
     environment = StreamExecutionEnvironment.get_execution_environment(configuration)
     environment.set_python_executable(sys.executable)
     yield environment.set_parallelism(2)
     # Discard what a test attached and never ran, or it is reported at exit.
-    get_field_value(environment._j_stream_execution_environment, "transformations").retainAll([])
+    launch._attached.clear()
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import random
 from functools import partial
 
 from spanner_sink.flink import SpannerSink
+from spanner_sink.flink.jvm import flink
 from tests.helpers import eventually
 
 # A job is slower to start than a writer, and costlier to ask.
@@ -32,6 +33,11 @@ def with_clause(local, table, **more):
         "emulator-endpoint": local.endpoint,
     }
     return "WITH (" + ", ".join(f"'{k}' = '{v}'" for k, v in (options | more).items()) + ")"
+
+
+def catalog_ddl(local):
+    clause = with_clause(local, "").replace("'connector'", "'type'").replace(", 'table' = ''", "")
+    return f"CREATE CATALOG shop {clause}"
 
 
 def change(before, after):
@@ -71,3 +77,8 @@ def cancel(job):
     outcome = job.get_job_execution_result()
     job.cancel().result()
     wait_until(outcome.done)
+
+
+def has_conflict_strategies():
+    """Whether this Flink knows ON CONFLICT, as 2.3 does. Py4J calls a missing class a package."""
+    return type(flink().table.api.InsertConflictStrategy).__name__ == "JavaClass"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from spanner_sink import ConfigurationError, SpannerWriter
+from spanner_sink import SpannerWriter
 from tests.flink.jobs import change, debezium_table, items, sink_for
 
 pytestmark = pytest.mark.flink
@@ -12,16 +12,6 @@ CREATE TABLE {0} (Id INT64 NOT NULL, Qty INT64) PRIMARY KEY (Id);
 CREATE TABLE {0}Parts (Id INT64 NOT NULL, Part INT64 NOT NULL) PRIMARY KEY (Id, Part),
   INTERLEAVE IN PARENT {0} ON DELETE CASCADE;
 """
-REFERENCED = """
-CREATE TABLE Items (Id INT64 NOT NULL, Qty INT64) PRIMARY KEY (Id);
-CREATE TABLE ItemsParts (Part INT64 NOT NULL, Id INT64,
-  FOREIGN KEY (Id) REFERENCES Items (Id) ON DELETE CASCADE) PRIMARY KEY (Part);
-"""
-SPLITTING = {
-    "retraction": "SELECT * FROM unkeyed",
-    "Join": "SELECT a.Id, b.Qty FROM keyed a LEFT JOIN keyed b ON a.Qty = b.Id",
-    "GroupAggregate": "SELECT Qty AS Id, COUNT(*) AS Qty FROM keyed GROUP BY Qty",
-}
 
 
 @pytest.fixture
@@ -47,7 +37,9 @@ def with_children(local_spanner, *names):
 @pytest.mark.usefixtures("sources")
 def test_children_outlive_updates_and_go_with_a_true_delete(env, t_env, local_spanner):
     local = with_children(local_spanner, "Keyed", "Ignoring", "Counted", "Latest")
-    sink = sink_for(local, batch_rows=1)  # So that no pair of changes can share a batch.
+    sink = sink_for(
+        local, batch_rows=1, parallelism=1
+    )  # So that no pair of changes can share a batch.
     events = "(VALUES (1, 1), (1, 2), (1, 3), (2, 4)) AS v (Id, Qty)"
     latest = f"""SELECT Id, Qty FROM (
         SELECT *, ROW_NUMBER() OVER (PARTITION BY Id ORDER BY Qty DESC) AS r FROM {events})
@@ -70,31 +62,22 @@ def test_children_outlive_updates_and_go_with_a_true_delete(env, t_env, local_sp
 
 
 @pytest.mark.usefixtures("sources")
-@pytest.mark.parametrize("ddl", [FAMILY.format("Items"), REFERENCED], ids=["interleaved", "key"])
-def test_a_plan_that_splits_updates_is_refused_for_a_parent(t_env, local_spanner, ddl):
-    sink = sink_for(local_spanner(ddl))
-    for cause, query in SPLITTING.items():
-        with pytest.raises(ConfigurationError, match=f"{cause}.* cascade to.* ItemsParts"):
-            sink.write_table(t_env.sql_query(query), "Items", allow_column_reset=True)
+def test_plans_that_split_updates_keep_children_and_other_columns(env, t_env, local_spanner):
+    local = with_children(local_spanner, "Retracted", "Joined")
+    local.update_ddl("CREATE TABLE Noted (Id INT64, Qty INT64, Note STRING(9)) PRIMARY KEY (Id)")
+    with SpannerWriter(local.database, emulator_endpoint=local.endpoint) as writer:
+        writer.write_rows("Noted", ["Id", "Note"], [(1, "kept"), (2, "gone")])
+    sink = sink_for(local, batch_rows=1, parallelism=1)
+    join = "SELECT a.Id, a.Qty FROM keyed a LEFT JOIN keyed b ON a.Qty = b.Id"
 
+    sink.write_table(t_env.from_path("unkeyed"), "Retracted")
+    sink.write_table(t_env.sql_query(join), "Joined")
+    sink.write_table(t_env.from_path("unkeyed"), "Noted")
+    env.execute()
 
-@pytest.mark.usefixtures("sources")
-def test_the_workers_refuse_it_when_the_client_could_not_look(env, t_env, local_spanner):
-    local = with_children(local_spanner, "Items")
-    sink_for(local, preflight=False).write_table(
-        t_env.from_path("unkeyed"), "Items", primary_key="Id"
-    )
-    with pytest.raises(Exception, match="would cascade to"):
-        env.execute()
-    assert local.rows("ItemsParts") == [(1, 1), (2, 1)]
-
-
-@pytest.mark.usefixtures("sources")
-def test_such_a_plan_may_not_reset_other_columns_unless_allowed(t_env, local_spanner):
-    sink = sink_for(local_spanner(items().replace("Qty INT64", "Qty INT64, Note STRING(9)")))
-    with pytest.raises(ConfigurationError, match="reset the columns it does not write: Note"):
-        sink.write_table(t_env.from_path("unkeyed"), "Items")
-    sink.write_table(t_env.from_path("unkeyed"), "Items", allow_column_reset=True)
+    for name in ("Retracted", "Joined"):
+        assert (local.rows(name), local.rows(f"{name}Parts")) == ([(1, 10)], [(1, 1)])
+    assert local.rows("Noted") == [(1, 10, "kept")]
 
 
 @pytest.mark.usefixtures("sources")

@@ -8,8 +8,16 @@ from pathlib import Path
 import pytest
 
 from spanner_sink.cli.flink_runtime import require_flink
+from spanner_sink.flink import connector_jar
 from tests.flink.cluster import Cluster
-from tests.flink.jobs import debezium_ddl, items, random_changes, wait_until
+from tests.flink.jobs import (
+    catalog_ddl,
+    debezium_ddl,
+    items,
+    random_changes,
+    wait_until,
+    with_clause,
+)
 
 pytestmark = [
     pytest.mark.flink,
@@ -152,3 +160,21 @@ def test_large_rows_fit_a_default_task_manager(cluster, local_spanner):
     )
     assert_finishes(cluster, job)
     assert local.query("SELECT COUNT(*), MIN(LENGTH(Body)) FROM Items") == [(20_000, 20_000)]
+
+
+@pytest.mark.slow
+def test_a_script_runs_through_the_sql_client(cluster, local_spanner):
+    cluster.fill()
+    local = local_spanner(items("Items", "Listed"))
+    printed = cluster.run_sql(
+        f"""ADD JAR '{connector_jar()}';
+        SET 'table.dml-sync' = 'true';
+        CREATE TABLE items (Id BIGINT, Qty BIGINT, PRIMARY KEY (Id) NOT ENFORCED)
+          {with_clause(local, "Items")};
+        INSERT INTO items SELECT Id, COUNT(*) FROM (VALUES (1), (1), (2)) v (Id) GROUP BY Id;
+        {catalog_ddl(local)};
+        USE CATALOG shop;
+        INSERT INTO Listed VALUES (3, 4);
+        """
+    )
+    assert (local.rows("Items"), local.rows("Listed")) == ([(1, 2), (2, 1)], [(3, 4)]), printed

@@ -1,67 +1,101 @@
-"""No way of starting a job leaves the sink out in silence."""
+"""Starting jobs and workers: nothing is left out in silence, and nothing is left behind."""
 
+import os
+import signal
+import sys
+import zipfile
+from contextlib import suppress
+
+import psutil
+import pyflink
 import pytest
-from pyflink.table import StreamTableEnvironment, Table
+from pyflink.datastream import DataStream
+from pyflink.table import TableEnvironment
 
-from spanner_sink import ConfigurationError, Mutation
+from spanner_sink import Mutation
 from spanner_sink.flink import execute_sql, launch
-from tests.flink.jobs import items, sink_for
+from tests.flink.jobs import cancel, items, sink_for, wait_until, with_clause
 
 pytestmark = pytest.mark.flink
 
-OTHER = "CREATE TABLE other (Id INT, Qty INT) WITH ('connector' = 'blackhole')"
-INSERT = "INSERT INTO other VALUES (1, 2)"
-LAUNCHES = {
-    "execute_insert": lambda t_env, rows: rows.execute_insert("other"),
-    "execute": lambda t_env, rows: rows.execute(),
-    "to_pandas": lambda t_env, rows: rows.to_pandas(),
-    "INSERT": lambda t_env, rows: t_env.execute_sql(INSERT),
-    "SELECT": lambda t_env, rows: t_env.execute_sql("SELECT 1"),
-    "STATEMENT SET": lambda t_env, rows: t_env.execute_sql(
-        f"EXECUTE STATEMENT SET BEGIN {INSERT}; END"
-    ),
-    "CREATE TABLE AS": lambda t_env, rows: t_env.execute_sql(
-        "CREATE TABLE copied WITH ('connector' = 'blackhole') AS SELECT 1 AS Id"
-    ),
-    "statement set": lambda t_env, rows: (
-        t_env.create_statement_set().add_insert_sql(INSERT).execute()
-    ),
-    "our execute_sql": lambda t_env, rows: execute_sql(t_env, INSERT),
-}
-if hasattr(Table, "insert_into"):  # New in Flink 2.1.
-    LAUNCHES["insert_into"] = lambda t_env, rows: rows.insert_into("other").execute()
+ENDLESS = "CREATE TABLE endless (Id BIGINT) WITH ('connector' = 'datagen')"
 
 
-def test_a_table_side_launch_is_refused_while_a_sink_waits(env, t_env, local_spanner):
-    local = local_spanner(items())
-    rows = t_env.sql_query("SELECT 1 AS Id, 2 AS Qty")
-    sink_for(local).write_table(rows, "Items")
-
-    for each in (t_env, StreamTableEnvironment.create(env)):
-        each.execute_sql(OTHER)  # Statements that start no job still run.
-        for start in LAUNCHES.values():
-            with pytest.raises(ConfigurationError, match="without the sink 'Spanner Items'"):
-                start(each, each.sql_query("SELECT 1 AS Id, 2 AS Qty"))
-
-    # The way that the message gives, after which the Table API is free again.
-    t_env.create_statement_set().add_insert_sql(INSERT).attach_as_datastream()
-    env.execute_async().get_job_execution_result().result()
-    assert local.rows("Items") == [(1, 2)]
-    assert [tuple(row) for row in rows.execute().collect()] == [(1, 2)]
+def workers():
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            found += [process] * ("spanner_sink.flink.worker" in process.cmdline())
+    return found
 
 
-def test_collecting_another_stream_runs_the_sink_too(env, local_spanner):
-    local = local_spanner(items())
-    sink_for(local).write_stream(
-        env.from_collection([1]), lambda key: Mutation.insert("Items", {"Id": key})
-    )
+def test_a_sink_that_no_job_ran_is_reported_at_exit(env, local_spanner, capsys):
+    sink = sink_for(local_spanner(items()))
+    sink.write_stream(env.from_collection([1]), lambda _: None)
     with env.from_collection([7]).execute_and_collect() as collected:
         assert list(collected) == [7]
-    assert local.rows("Items") == [(1, None)]
-
-
-def test_a_sink_that_was_never_started_is_reported_at_exit(env, local_spanner, capsys):
-    sink_for(local_spanner(items())).write_stream(env.from_collection([1]), lambda _: None)
+    sink.write_stream(env.from_collection([1]), lambda _: None)
     env.get_execution_plan()
+
     launch._report_unstarted()
-    assert "Nothing was written by the sink 'Spanner'" in capsys.readouterr().err
+    assert capsys.readouterr().err.count("Nothing was written by the sink 'Spanner'") == 2
+    for method in (DataStream._apply_chaining_optimization, TableEnvironment.execute_sql):
+        assert method.__code__.co_filename.startswith(os.path.dirname(pyflink.__file__))
+
+
+def test_an_insert_does_not_run_again_with_the_environments_next_job(env, t_env, local_spanner):
+    local = local_spanner(items())
+    clause = with_clause(local, "Items")
+    execute_sql(t_env, f"CREATE TABLE t (Id INT) {clause}; INSERT INTO t VALUES (1)").wait()
+    env.from_collection([1]).print()
+    assert "Spanner" not in env.get_execution_plan()
+
+
+def test_a_worker_has_the_jobs_files_and_archives(env, local_spanner, tmp_path):
+    local = local_spanner(items())
+    (tmp_path / "shipped.py").write_text("KEY = 5")
+    with zipfile.ZipFile(tmp_path / "data.zip", "w") as archive:
+        archive.writestr("qty", "7")
+    env.add_python_file(str(tmp_path / "shipped.py"))
+    env.add_python_archive(str(tmp_path / "data.zip"), "data")
+
+    def serialize(_):
+        print("This must not reach the pipe.")
+        with open("data/qty") as file:
+            return Mutation.insert("Items", {"Id": __import__("shipped").KEY, "Qty": file.read()})
+
+    sink_for(local).write_stream(env.from_collection([1]), serialize)
+    env.execute()
+    assert local.rows("Items") == [(5, 7)]
+    assert launch._unstarted() == []
+
+
+def test_a_python_without_the_package_is_named(env, t_env, local_spanner, tmp_path):
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/sh\nexec {sys.executable} -I -S "$@"\n')
+    python.chmod(0o755)
+    env.set_python_executable(str(python))
+    sink_for(local_spanner(items())).write_table(t_env.sql_query("SELECT 1 AS Id"), "Items")
+    with pytest.raises(Exception, match=r"exit code 1.*No module named 'spanner_sink'"):
+        env.execute()
+
+
+@pytest.mark.parametrize("ending", ["cancelled", "killed"])
+def test_a_worker_stuck_in_an_outage_goes_with_its_task(env, t_env, local_spanner, ending):
+    local = local_spanner(items(), engine="embedded")
+    env.set_parallelism(1)
+    t_env.execute_sql(ENDLESS)
+    stuck = local.faults.next("write", times=1000).withhold_reply()
+    sink_for(local).write_table(t_env.from_path("endless"), "Items")
+    job = env.execute_async()
+    outcome = job.get_job_execution_result()
+    stuck.wait(timeout=60)
+    [worker] = workers()
+
+    if ending == "cancelled":
+        cancel(job)
+    else:
+        worker.send_signal(signal.SIGKILL)
+        with pytest.raises(Exception, match="ended with exit code 137"):
+            outcome.result()
+    wait_until(lambda: not workers())

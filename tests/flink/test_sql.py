@@ -10,9 +10,8 @@ from spanner_sink import ConfigurationError, DeadLetters, SchemaError
 from spanner_sink.cli.flink_runtime import local_flink
 from spanner_sink.errors import SpannerSinkError
 from spanner_sink.flink import execute_sql
-from spanner_sink.flink.planning import has_conflict_strategies
 from tests.flink import pristine
-from tests.flink.jobs import cancel, items, wait_until, with_clause
+from tests.flink.jobs import cancel, has_conflict_strategies, items, wait_until, with_clause
 
 pytestmark = pytest.mark.flink
 
@@ -146,7 +145,7 @@ def test_mistakes_fail_before_any_job(t_env, local_spanner):
     )
     counts = "SELECT Id, COUNT(*) FROM (VALUES (1)) AS v (Id) GROUP BY Id"
     for statement, error, message in [
-        ("INSERT INTO items VALUES (1)", ConfigurationError, r"has 2 columns \(Id, Qty\)"),
+        ("INSERT INTO items VALUES (1)", Exception, "Different number of columns"),
         (
             "INSERT INTO items VALUES (1, 'x')",
             Exception,
@@ -154,8 +153,7 @@ def test_mistakes_fail_before_any_job(t_env, local_spanner):
         ),
         ("INSERT INTO misspelt VALUES (1, 2)", SchemaError, "the nearest is 'Qty'"),
         (f"INSERT INTO keyless {counts}", ConfigurationError, "needs the table's primary key"),
-        ("INSERT OVERWRITE items VALUES (1, 2)", ConfigurationError, "no OVERWRITE"),
-        (f"CREATE TABLE made {clause} AS SELECT 1 AS Id", ConfigurationError, "only INSERT INTO"),
+        ("INSERT OVERWRITE items VALUES (1, 2)", Exception, "INSERT OVERWRITE requires"),
         (
             "INSERT INTO items /*+ OPTIONS('sink.ordering' = 'none') */ VALUES (1, 2)",
             ConfigurationError,
@@ -166,9 +164,6 @@ def test_mistakes_fail_before_any_job(t_env, local_spanner):
     ]:
         with pytest.raises(error, match=message):
             execute_sql(t_env, statement)
-    # Without our execute_sql, Flink says that it has no such connector.
-    with pytest.raises(Exception, match="Could not find any factory for identifier 'spanner'"):
-        t_env.execute_sql("INSERT INTO items VALUES (1, 2)")
     assert not list(local.requests.messages("Commit"))
 
 
@@ -208,5 +203,6 @@ def test_the_command_runs_a_script_and_names_a_refusal(local_spanner, tmp_path):
     assert local.rows("Items") == [(1, 1), (2, 2)], done.stderr
     assert "items" in done.stdout
     assert done.returncode == 1
+    assert "Stopped. Read " in done.stdout
     [line] = done.stderr.splitlines()
     assert line.startswith("Error: Refused insert_or_update on table Items, column Qty")

@@ -1,5 +1,6 @@
 """DataStreams, through a serializer or as typed Rows."""
 
+import threading
 from contextlib import nullcontext, suppress
 from datetime import UTC, datetime, time
 from decimal import Decimal
@@ -10,8 +11,7 @@ from pyflink.datastream import RuntimeExecutionMode
 from pyflink.table import ChangelogMode, StreamTableEnvironment
 
 from spanner_sink import ConfigurationError, DeadLetters, Mutation, SchemaError
-from spanner_sink.flink.planning import has_conflict_strategies
-from tests.flink.jobs import items, sink_for
+from tests.flink.jobs import has_conflict_strategies, items, sink_for
 
 pytestmark = pytest.mark.flink
 
@@ -33,16 +33,17 @@ def test_a_serializer_gives_one_several_or_none_and_its_error_is_the_records(
             2: lambda: None,
             5: lambda: {"Id": 5},
             6: lambda: Mutation.insert("Items", {"Id": 6, "Qty": "six"}),
+            7: lambda: Mutation.insert("Items", {"Id": 7, "Qty": threading.Lock()}),
         }.get(number, lambda: generate(number))()
 
     sink = sink_for(local, on_failure=DeadLetters(tmp_path))
-    sink.write_stream(env.from_collection([1, 2, 3, 4, 5, 6]), serialize)
+    sink.write_stream(env.from_collection([1, 2, 3, 4, 5, 6, 7]), serialize)
     env.execute()
 
     # Nothing of record 4 is written, though its first mutation was made.
     assert (local.rows("Items"), local.rows("Audit")) == ([(1, 1), (3, 0)], [(3, -12)])
     failures = {each.input or each.values["Id"]: each for each in DeadLetters(tmp_path)}
-    assert failures.keys() == {4, 5, 6}
+    assert failures.keys() == {4, 5, 6, 7}
     assert failures[4].reason.startswith(
         "the serializer raised ZeroDivisionError at test_stream.py"
     )
@@ -54,7 +55,6 @@ def test_a_serializer_gives_one_several_or_none_and_its_error_is_the_records(
     ("mode", "chained"),
     [
         (RuntimeExecutionMode.STREAMING, True),
-        (RuntimeExecutionMode.BATCH, True),
         (RuntimeExecutionMode.BATCH, False),
     ],
 )
@@ -92,19 +92,6 @@ def test_a_serializers_error_fails_the_job_without_quoting_the_record(env, local
     with pytest.raises(Exception, match="the serializer raised ValueError") as caught:
         env.execute()
     assert "4111-1111" not in str(caught.value)
-
-
-def test_large_records_count_for_their_size_and_leave_no_trace(env, local_spanner):
-    local = local_spanner(
-        "CREATE TABLE T (Id INT64, Body BYTES(MAX)) PRIMARY KEY (Id)", engine="embedded"
-    )
-    sink_for(local, batch_rows=10, batch_interval=600).write_stream(
-        env.from_collection([1, 2, 3]),
-        lambda key: Mutation.insert("T", {"Id": key, "Body": bytes(25_000)}),
-    )
-    env.execute()
-    assert local.rows("T") == [(key, bytes(25_000)) for key in (1, 2, 3)]
-    assert len(list(local.requests.messages("Commit"))) == 3
 
 
 def test_typed_rows_take_the_table_path(env, local_spanner):

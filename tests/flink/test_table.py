@@ -1,9 +1,12 @@
 """Tables of every changelog mode end as the query's result."""
 
+import base64
 import pickle
+import re
+from datetime import UTC, datetime
 
 import pytest
-from pyflink.common import Row, RowKind, Types
+from pyflink.common import Instant, Row, RowKind, Types
 from pyflink.table import ChangelogMode, EnvironmentSettings, Schema, TableEnvironment
 
 from spanner_sink import ConfigurationError, DeadLetters, Operation, SchemaError
@@ -26,8 +29,10 @@ def numbers(t_env, count):
 
 
 def test_append_upsert_and_retract_input(env, t_env, local_spanner, tmp_path):
-    local = local_spanner(items("Appended", "Counted", "Keyed", "Unkeyed", "Moved", "Upserted"))
-    sink = sink_for(local, parallelism=3, batch_rows=101)
+    local = local_spanner(
+        items("Appended", "Counted", "Keyed", "Unkeyed", "Moved", "Rekeyed", "Upserted")
+    )
+    sink = sink_for(local, parallelism=2, batch_rows=101)
     lines, final = random_changes(range(60), 600, seed=1)
     numbers(t_env, 500)
     moves = [
@@ -52,6 +57,7 @@ def test_append_upsert_and_retract_input(env, t_env, local_spanner, tmp_path):
         "Keyed": debezium_table(t_env, "keyed", KEYED, tmp_path, lines),
         "Unkeyed": debezium_table(t_env, "unkeyed", UNKEYED, tmp_path, lines),
         "Moved": debezium_table(t_env, "moved", UNKEYED, tmp_path, moves),
+        "Rekeyed": debezium_table(t_env, "rekeyed", KEYED, tmp_path, moves),
         "Upserted": t_env.from_changelog_stream(
             upserts, keyed.primary_key("Id").build(), ChangelogMode.upsert()
         ),
@@ -64,7 +70,7 @@ def test_append_upsert_and_retract_input(env, t_env, local_spanner, tmp_path):
     assert local.rows("Appended") == [(n, n * 2) for n in range(500)]
     assert local.rows("Counted") == [(k, len(range(k, 500, 7))) for k in range(7)]
     assert local.rows("Keyed") == local.rows("Unkeyed") == final
-    assert local.rows("Moved") == [(2, 5)]
+    assert local.rows("Moved") == local.rows("Rekeyed") == [(2, 5)]
     assert local.rows("Upserted") == [(1, 3)]
 
 
@@ -137,7 +143,8 @@ def test_the_users_configuration_is_left_as_it_was(env, t_env, local_spanner):
         j_env = env._j_stream_execution_environment
         j_table = t_env._j_tenv.getConfig().getConfiguration()
         both = dict(j_env.getConfiguration().toMap()), dict(j_table.toMap())
-        return [{k: v for k, v in each.items() if "query-start" not in k} for each in both]
+        ours = ("query-start", "pipeline.jars")
+        return [{k: v for k, v in each.items() if not any(o in k for o in ours)} for each in both]
 
     before = configuration(), t_env.list_temporary_views(), t_env.list_user_defined_functions()
     sink = sink_for(local, batch_rows=5)
@@ -174,49 +181,33 @@ def test_only_the_path_of_a_key_file_enters_the_job_graph(env, t_env, tmp_path, 
     nodes = env._generate_stream_graph(clear_transformations=True).getStreamNodes().toArray()
     serialize = flink().util.InstantiationUtil.serializeObject
     graph = b"".join(serialize(node.getOperatorFactory()) for node in nodes)
-    assert graph.count(b"key.json") == 2
-    assert b"hunter2" not in graph
+    tasks = b"".join(map(base64.b64decode, re.findall(rb"gA[A-Za-z0-9+/]{200,}=*", graph)))
+    assert tasks.count(b"key.json") == 2
+    assert b"hunter2" not in graph + tasks
     assert pickle.loads(pickle.dumps(sink)) == sink
 
 
-@pytest.mark.parametrize("updating", [False, True])
-def test_large_values_count_for_their_size_and_leave_no_trace(env, t_env, local_spanner, updating):
-    text, raw = "REPEAT('é', 25000)", "UNHEX(REPEAT('e9', 25000))"
-    columns = {
-        "STRING(MAX)": (text, "é" * 25_000),
-        "BYTES(MAX)": (raw, b"\xe9" * 25_000),
-        "ARRAY<STRING(MAX)>": (f"ARRAY[{text}, NULLIF('', '')]", ["é" * 25_000, None]),
-        "ARRAY<BYTES(MAX)>": (f"ARRAY[{raw}]", [b"\xe9" * 25_000]),
-        "ARRAY<FLOAT64>": (
-            "CAST(SPLIT(REPEAT('1,', 3000) || '1', ',') AS ARRAY<DOUBLE>)",
-            [1] * 3001,
-        ),
-        "JSON": (f"MAP['a', {text}]", '{"a":"' + "é" * 25_000 + '"}'),
-    }
-    ddl = ", ".join(f"c{n} {kind}" for n, kind in enumerate(columns))
-    local = local_spanner(f"CREATE TABLE T (n INT64, {ddl}) PRIMARY KEY (n)", engine="embedded")
+def test_a_thousand_columns_and_values_larger_than_a_batch(env, t_env, local_spanner):
+    ddl = ", ".join(f"c{n} {'TIMESTAMP' if n % 2 else 'INT64'}" for n in range(1000))
+    local = local_spanner(
+        f"CREATE TABLE Wide ({ddl}) PRIMARY KEY (c0);"
+        "CREATE TABLE Large (n INT64, Body STRING(MAX)) PRIMARY KEY (n)",
+        engine="embedded",
+    )
     env.set_parallelism(1)
-    numbers(t_env, len(columns))
-    select = [
-        f"CASE WHEN n = {n} THEN {sql} END AS c{n}" for n, (sql, _) in enumerate(columns.values())
-    ]
-    # The same, in the words that Flink 2.0 can compile for an array of bytes.
-    blob = f"CASE WHEN n = 3 THEN {raw} END"
-    select[3] = f"ARRAY_SLICE(ARRAY[{blob}], CASE WHEN n = 3 THEN 1 END) AS c3"
-    source = "(SELECT MAX(n) AS n FROM numbers GROUP BY n + 1)" if updating else "numbers"
-    if updating:
-        t_env.get_config().set("table.exec.sink.upsert-materialize", "NONE")
-    rows = t_env.sql_query(f"SELECT n, {', '.join(select)} FROM {source}")
+    numbers(t_env, 3)
+    moment = datetime(2024, 1, 2, 3, 4, 5, tzinfo=UTC)
+    row = Types.ROW_NAMED([f"c{n}" for n in range(1000)], [Types.LONG(), Types.INSTANT()] * 500)
+    values = [Instant(int(moment.timestamp()), 0) if n % 2 else n for n in range(1000)]
+    sink = sink_for(local)
 
-    sink_for(local, batch_rows=10, batch_interval=600).write_table(rows, "T")
+    sink.write_stream(env.from_collection([0]).map(lambda _: Row(*values), row), table="Wide")
+    large = "SELECT n, REPEAT('é', CAST(n AS INT) * 1000000) AS Body FROM numbers"
+    sink.write_table(t_env.sql_query(large), "Large")
     env.execute()
 
-    values = [value for _, value in columns.values()]
-    assert local.rows("T") == [
-        (n, *(value if at == n else None for at, value in enumerate(values)))
-        for n in range(len(values))
-    ]
-    assert len(local.requests.messages("Commit")) == len(values)
+    assert local.rows("Wide") == [tuple(moment if n % 2 else n for n in range(1000))]
+    assert local.rows("Large") == [(n, "é" * n * 1_000_000) for n in range(3)]
 
 
 def test_a_sources_computed_columns_are_written(env, t_env, local_spanner):

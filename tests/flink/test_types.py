@@ -1,4 +1,4 @@
-"""Values arrive unchanged, whatever pandas would have made of them."""
+"""Values arrive unchanged."""
 
 import json
 import math
@@ -64,7 +64,6 @@ def comparable(value):
 
 
 def test_every_type_arrives_exactly_beside_nulls_and_in_arrays(env, t_env, local_spanner):
-    # pytz does not know this zone, and PyFlink's worker hangs on such a one.
     t_env.get_config().set("table.local-time-zone", "GMT+08:00")
     length = "CASE WHEN id = 0 THEN 2 WHEN id < 5 THEN 1 END"
     ddl, select, texts, expected = [], [], [], []
@@ -93,6 +92,24 @@ def test_every_type_arrives_exactly_beside_nulls_and_in_arrays(env, t_env, local
     _, *columns = zip(*local.rows("T"), strict=True)
     for definition, column, wanted in zip(ddl, columns, expected, strict=True):
         assert comparable(list(column)) == comparable(wanted), definition
+
+
+def test_documents_are_spelled_as_json_string_spells_them(env, t_env, local_spanner):
+    local = local_spanner(
+        "CREATE TABLE T (Id INT64, Ours STRING(MAX), Flinks STRING(MAX), Days JSON)"
+        " PRIMARY KEY (Id)"
+    )
+    document = """CAST(ROW(1.50, 'é"', ARRAY[0.1e0, NULL], MAP['b', x'ff', 'a', x'00'], TRUE,
+                           TIMESTAMP '2024-01-02 03:04:00', TO_TIMESTAMP_LTZ(1500, 3))
+        AS ROW<z DECIMAL(5, 2), y STRING, x ARRAY<DOUBLE>, w MAP<STRING, BYTES>, v BOOLEAN,
+               u TIMESTAMP(3), t TIMESTAMP_LTZ(3)>)"""
+    query = f"""SELECT 1 AS Id, d AS Ours, JSON_STRING(d) AS Flinks,
+        MAP['day', DATE '2024-01-02'] AS `Days` FROM (SELECT {document} AS d)"""
+    sink_for(local, parallelism=1).write_table(t_env.sql_query(query), "T")
+    env.execute()
+    [(_, ours, flinks, days)] = local.rows("T")
+    assert ours == flinks
+    assert json.loads(days) == {"day": "2024-01-02"}
 
 
 def test_instants_json_and_uuid_in_a_changelog(env, t_env, local_spanner):
@@ -131,7 +148,6 @@ def test_instants_json_and_uuid_in_a_changelog(env, t_env, local_spanner):
         ("1 AS Id, 2 AS ID", SchemaError, "Two input columns"),
         ("1 AS Id, INTERVAL '1' DAY AS Quantity", ConfigurationError, "cannot store"),
         ("1 AS Id, MAP[1, 2] AS Quantity", ConfigurationError, "'Quantity' has keys of INT"),
-        ("1 AS Id, ROW(DATE '2024-01-01') AS Quantity", ConfigurationError, "holds DATE"),
     ],
 )
 def test_a_column_mismatch_fails_before_the_job(t_env, local_spanner, select, error, message):
@@ -162,4 +178,4 @@ def test_a_year_that_spanner_lacks_is_refused_and_not_wrapped(env, t_env, local_
 
     assert [row[0] for row in local.rows("T")] == [0, 1, 2, 3]
     assert len(values) == 12
-    assert sum(value.startswith("year 10237, 09-21") for value in values) == 3
+    assert sum(value.startswith("10237-09-21") for value in values) == 3

@@ -9,20 +9,24 @@ from spanner_sink.flink.script import split_script
 from spanner_sink.flink.with_clause import from_with_clause
 
 BASE = {"connector": "spanner", "project": "p", "instance": "i", "database": "d", "table": "T"}
+JAVA_ONLY = [
+    *("json-field-paths", "uuid-field-paths", "proto-type-names.event", "enum-type-names"),
+    *("generated-columns", "client-metrics.enabled", "scan.startup.mode", "lookup.cache"),
+]
 
 
-def test_keys_take_flinks_spellings_and_hints_win():
+def test_keys_take_flinks_spellings_and_the_java_connectors():
     sink, target = from_with_clause(
         BASE
         | {
             "sink.buffer-flush.max-size": "2 mb",
             "sink.ordering-mode": "none",
-            "sink.recovery.max-backoff": "20 s",
+            "sink.retry.max-backoff": "1 min",
             "sink.batch.interval": "250",
             "sink.ignore-deletes": "TRUE",
             "schema.proto-type-names.event": "example.Event",
-        },
-        {"sink.retry.max-backoff": "1 min"},
+            **dict.fromkeys(JAVA_ONLY, "x"),
+        }
     )
     assert sink.database == "projects/p/instances/i/databases/d"
     assert (sink.options.max_batch_bytes, sink.options.ordering) == (2 << 20, OrderingMode.NONE)
@@ -37,11 +41,12 @@ def test_keys_take_flinks_spellings_and_hints_win():
         ({"table": "sales.Orders"}, "sales.Orders"),
         ({"schema": "`Order`", "table": "`Select`"}, "Order.Select"),
         ({"schema": '"Sales"', "dialect": "POSTGRESQL"}, "Sales.T"),
+        ({"named-schema": "sales"}, "sales.T"),
         ({"schema": "public", "dialect": "POSTGRESQL"}, "T"),
     ],
 )
 def test_table_names(options, table):
-    assert from_with_clause(BASE | options, {})[1].table == table
+    assert from_with_clause(BASE | options)[1].table == table
 
 
 @pytest.mark.parametrize(
@@ -60,7 +65,7 @@ def test_table_names(options, table):
 )
 def test_a_bad_option_is_named(options, message):
     with pytest.raises(ConfigurationError, match=message):
-        from_with_clause(BASE | options, {})
+        from_with_clause(BASE | options)
 
 
 @pytest.mark.parametrize(

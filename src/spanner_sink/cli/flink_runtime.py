@@ -7,10 +7,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
 
 from spanner_sink.errors import ConfigurationError, SpannerSinkError
+from spanner_sink.flink.jar import java_command
 
 _INSTALL_JAVA = {
     "darwin": "brew install --cask temurin@17",
@@ -26,9 +25,8 @@ def require_flink() -> None:
             "In a clone of spanner-sink: pip install '.[flink]'"
         )
     home = os.environ.get("JAVA_HOME")
-    java = str(Path(home, "bin", "java")) if home else "java"
     try:
-        banner = subprocess.run([java, "-version"], capture_output=True, text=True).stderr
+        banner = subprocess.run([java_command(), "-version"], capture_output=True, text=True).stderr
     except OSError:
         banner = ""
     version = re.search(r'version "([0-9]+)', banner)
@@ -51,17 +49,18 @@ def local_flink() -> Iterator[None]:
     try:
         yield
     except (Py4JJavaError, JavaException) as error:
-        brief = SpannerSinkError(_cause(error))
+        brief = SpannerSinkError(cause_of(str(error)))
         for note in getattr(error, "__notes__", ()):
             brief.add_note(note)
         raise brief from error
 
 
-def _cause(error: Any) -> str:
-    trace = str(error)
-    # A Python worker's traceback is quoted within Java's, and says more.
-    if ours := re.findall(r"^spanner_sink\.\S+Error: (.*)", trace, re.MULTILINE):
-        return str(ours[-1])
+def cause_of(trace: str) -> str:
+    """What a Java stack trace has to say."""
+    from spanner_sink.flink.jvm import worker_error
+
+    if ours := worker_error(trace):
+        return str(ours)
     causes = re.findall(
         r"^(?:Caused by: |: )?(?:\w+\.)+\w+(?:Exception|Error): (.*?)(?=\n\tat |\n\t\.\.\. |\Z)",
         trace,

@@ -11,6 +11,8 @@ from spanner_sink.errors import ConfigurationError
 
 _MAX_SCRIPT_BYTES = 16 << 20
 _RUNTIME_MODE = "execution.runtime-mode"
+# The counts come with the heartbeats.
+_DEFAULTS = {"heartbeat.interval": "500 ms"}
 
 
 def sql(
@@ -19,8 +21,12 @@ def sql(
         list[str] | None,
         typer.Option("--define", "-D", metavar="KEY=VALUE", help="Set a Flink option."),
     ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
 ) -> None:
     """Run a Flink SQL script, with Spanner tables, until its jobs end."""
+    from spanner_sink.cli.report import reporting
+    from spanner_sink.files.summary import Summary
+
     text = _read(script)
     settings = {}
     for definition in define or ():
@@ -28,10 +34,17 @@ def sql(
         if not equals:
             raise ConfigurationError(f"-D takes KEY=VALUE, not {definition!r:.80}")
         settings[key.strip()] = value
-    with local_flink():
-        from spanner_sink.flink.sql import run_script
+    summary = Summary()
 
-        run_script(_environment(text, settings), text, _show).wait()
+    def advice(finished: bool) -> str | None:
+        return "The refused rows are in the dead letters." if summary.refused else None
+
+    with reporting(summary, as_json=as_json, dry_run=False, advice=advice) as report, local_flink():
+        from spanner_sink.cli.flink_progress import WatchedSession
+
+        session = WatchedSession(_environment(text, _DEFAULTS | settings), summary, report)
+        session.run_script(text)
+        session.wait_for_all(session.jobs)
 
 
 def _read(script: Path) -> str:
@@ -65,8 +78,3 @@ def _environment(script: str, settings: dict[str, str]) -> Any:
             execute_sql(probe, statement.text)
             return create(settings | {_RUNTIME_MODE: probe.get_config().get(_RUNTIME_MODE, "")})
     return probe
-
-
-def _show(result: Any) -> None:
-    if result._j_table_result.getResultKind().name() == "SUCCESS_WITH_CONTENT":
-        result.print()

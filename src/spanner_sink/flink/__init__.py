@@ -1,24 +1,36 @@
-"""The Flink sink.
+"""The Flink connector.
 
-    sink, sql ── planning ── assembly ── launch          on the client, through Py4J
-                    │           │
-                  target     functions ── columns        on the workers
+    sink, sql ── jvm             a PyFlink program, through Py4J
+          │
+        java/                    the bridge: operators, table factory and catalog
+          │  pipes
+        worker ── plan, catalog  on the client: checks an INSERT, lists tables
+          └────── tasks          on a TaskManager: one process for each subtask
 
-PyFlink has no way to write a sink in Python, but it drains a vectorised function before it lets a
-checkpoint barrier pass. So the sink is such a function: it writes each Arrow batch, waits until
-Spanner has it, and keeps nothing between calls.
+Only the first line needs PyFlink, so it is imported when one of its names is asked for.
 """
 
+from importlib import import_module
 from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
-if find_spec("pyflink") is None:
-    raise ModuleNotFoundError(
-        "spanner_sink.flink needs PyFlink. In a clone of spanner-sink: pip install '.[flink]'",
-        name="pyflink",
-    )
+from spanner_sink.flink.jar import connector_jar
 
-from spanner_sink.flink.launch import SpannerWrite
-from spanner_sink.flink.sink import SpannerSink
-from spanner_sink.flink.sql import execute_sql
+if TYPE_CHECKING:
+    from spanner_sink.flink.launch import SpannerWrite
+    from spanner_sink.flink.sink import SpannerSink
+    from spanner_sink.flink.sql import execute_sql
 
-__all__ = ["SpannerSink", "SpannerWrite", "execute_sql"]
+__all__ = ["SpannerSink", "SpannerWrite", "connector_jar", "execute_sql"]
+_MODULES = {"SpannerSink": "sink", "SpannerWrite": "launch", "execute_sql": "sql"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if find_spec("pyflink") is None:
+        raise ModuleNotFoundError(
+            f"{name} needs PyFlink. In a clone of spanner-sink: pip install '.[flink]'",
+            name="pyflink",
+        )
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,22 +1,21 @@
-"""Carrying Flink's columns to Python without loss.
+"""Flink's column types, and the buffers in which RowBatch.java sends them."""
 
-PyFlink hands a vectorised function pandas Series, and pandas turns BIGINT beside a NULL into
-floats, merges NULL with NaN, and cannot hold nanoseconds outside the years 1678 to 2261. So each
-Flink type has a carrier: SQL that splits a column into Series that survive, and the code that puts
-an Arrow array together from them. Text is the slow way, kept for the values that need it.
-"""
-
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from decimal import Decimal
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from enum import StrEnum
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spanner_sink.flink import padding
+from spanner_sink.errors import ConfigurationError
+
+UPDATE_BEFORE = 1
+"""A row kind. It and DELETE are odd; INSERT, which is 0, and UPDATE_AFTER are even."""
+
+FlinkType = Mapping[str, Any]
+"""As Topology.describe gives it: root, text, nullable, children and, for a row, names."""
 
 
 class Family(StrEnum):
@@ -24,7 +23,6 @@ class Family(StrEnum):
 
     BOOLEAN = "BOOLEAN"
     INT = "INT"
-    BIGINT = "BIGINT"
     FLOAT = "FLOAT"
     DOUBLE = "DOUBLE"
     DECIMAL = "DECIMAL"
@@ -34,9 +32,29 @@ class Family(StrEnum):
     DATE = "DATE"
     TIME = "TIME"
     TIMESTAMP = "TIMESTAMP"
-    NANO_TIMESTAMP = "TIMESTAMP(9)"
     DOCUMENT = "ROW or MAP"
     NULL = "NULL"
+
+
+# Each family's layout in RowBatch.java, and the roots of its types.
+_FAMILIES = {
+    Family.BOOLEAN: (0, "BOOLEAN"),
+    Family.INT: (1, "TINYINT SMALLINT INTEGER BIGINT"),
+    Family.DATE: (1, "DATE"),
+    Family.TIME: (1, "TIME_WITHOUT_TIME_ZONE"),
+    Family.FLOAT: (2, "FLOAT"),
+    Family.DOUBLE: (3, "DOUBLE"),
+    Family.DECIMAL: (4, "DECIMAL"),
+    Family.TIMESTAMP: (5, "TIMESTAMP_WITHOUT_TIME_ZONE TIMESTAMP_WITH_LOCAL_TIME_ZONE"),
+    Family.STRING: (6, "CHAR VARCHAR"),
+    Family.BYTES: (7, "BINARY VARBINARY"),
+    Family.BIG_DECIMAL: (8, ""),
+    Family.DOCUMENT: (9, "ROW MAP MULTISET ARRAY STRUCTURED_TYPE VARIANT"),
+    Family.NULL: (10, "NULL"),
+}
+_ARRAY_LAYOUT = 16
+_BY_ROOT = {root: family for family, (_, roots) in _FAMILIES.items() for root in roots.split()}
+_NUMBERS = {Family.INT: pa.int64(), Family.FLOAT: pa.float32(), Family.DOUBLE: pa.float64()}
 
 
 @dataclass(frozen=True)
@@ -46,157 +64,126 @@ class Field:
     name: str
     family: Family
     array: bool = False
+    digits: tuple[int, ...] = ()
+    """A decimal's precision and scale, or a timestamp's precision."""
 
     def __str__(self) -> str:
         return f"ARRAY<{self.family}>" if self.array else str(self.family)
 
-
-@dataclass(frozen=True)
-class Carrier:
-    expressions: Sequence[str]
-    """SQL over the column `{0}`; each gives one Series."""
-    assemble: Callable[..., Any]
-    """From those Series to one Arrow array."""
-    bulk: padding.Bulk | None = None
-    """Set if the expressions' values can be of any size."""
+    @property
+    def layout(self) -> int:
+        return _FAMILIES[self.family][0] + _ARRAY_LAYOUT * self.array
 
 
-_AS_TEXTS = "CAST({0} AS ARRAY<STRING>)"
+def fields_of(row: FlinkType) -> list[Field]:
+    return [_field(*each) for each in zip(row["names"], row["children"], strict=True)]
 
 
-def _plain(arrow_type: Any, expression: str = "{0}", bulk: padding.Bulk | None = None) -> Carrier:
-    return Carrier([expression], partial(pa.array, type=arrow_type, from_pandas=True), bulk)
+def _field(name: str, kind: FlinkType) -> Field:
+    array = kind["root"] == "ARRAY" and _family(name, kind["children"][0]) is not Family.DOCUMENT
+    scalar = kind["children"][0] if array else kind
+    family, digits = _family(name, scalar), ()
+    if family in (Family.DECIMAL, Family.TIMESTAMP):
+        digits = scalar["text"].partition("(")[2].partition(")")[0].split(",")
+    return Field(name, family, array, tuple(map(int, digits)))
 
 
-def _masked(arrow_type: Any, expression: str = "{0}") -> Carrier:
-    def assemble(values: Any, nulls: Any) -> Any:
-        return pa.array(values.to_numpy(), mask=nulls.to_numpy()).cast(arrow_type)
-
-    return Carrier([expression, "{0} IS NULL"], assemble)
-
-
-def _split(condition: str, as_text: str) -> list[str]:
-    return [
-        f"CASE WHEN NOT ({condition}) THEN {{0}} END",
-        f"CASE WHEN {condition} THEN {as_text} END",
-    ]
-
-
-def _number_array(element: Any, final: Any = None) -> Carrier:
-    """Arrays with a NULL element travel as text, and the rest, vectors above all, as they are."""
-
-    def assemble(whole: Any, with_nulls: Any) -> Any:
-        values = pa.array(whole.to_numpy(), pa.list_(element), from_pandas=False)
-        text = pa.array(with_nulls.to_numpy(), pa.list_(pa.string()))
-        if text.null_count < len(text):
-            values = pc.coalesce(values, text.cast(values.type))
-        return values.cast(pa.list_(final)) if final else values
-
-    return Carrier(_split("ARRAY_CONTAINS({0}, NULL)", _AS_TEXTS), assemble, padding.ARRAY)
-
-
-def _outside(low: str, high: str, first_year: int = 1, last_year: int = 9999) -> str:
-    start, end = f"{first_year:04}-01-01 00:00:00", f"{last_year}-12-31 23:59:59.999999999"
-    return f"{low} < TIMESTAMP '{start}' OR {high} > TIMESTAMP '{end}'"
-
-
-def _timestamp(unit: str, *years: int) -> Carrier:
-    """Those outside the years, which pandas might not hold in this unit, travel as text."""
-
-    def assemble(near: Any, far: Any) -> Any:
-        values = pa.array(near, pa.timestamp(unit))
-        text = pa.array(far, pa.string(), from_pandas=True)
-        return (
-            pc.coalesce(text, values.cast(pa.string())) if text.null_count < len(text) else values
+def _family(name: str, kind: FlinkType) -> Family:
+    if kind["text"].startswith("RAW('java.math.BigDecimal'"):
+        return Family.BIG_DECIMAL
+    if kind["root"] not in _BY_ROOT:
+        raise ConfigurationError(
+            f"Column {name!r} holds {kind['text']}, which Spanner cannot store: cast it"
         )
-
-    # Flink prints only the last four digits of a year, which the writer would take.
-    text = "CAST({0} AS STRING)"
-    whole = f"'year ' || CAST(YEAR({{0}}) AS STRING) || ', ' || SUBSTRING({text} FROM 6)"
-    as_text = f"CASE WHEN {_outside('{0}', '{0}')} THEN {whole} ELSE {text} END" if years else whole
-    return Carrier(_split(_outside("{0}", "{0}", *years), as_text), assemble)
-
-
-def _clock(milliseconds: Carrier) -> Carrier:
-    """TIME as text. Flink's own cast drops the milliseconds in some versions."""
-
-    def text(values: Any) -> Any:
-        printed = values.cast(pa.time32("ms")).cast(pa.string())
-        return pc.replace_substring(printed, ".000", "")
-
-    def assemble(*series: Any) -> Any:
-        times = milliseconds.assemble(*series)
-        if not pa.types.is_list(times.type):
-            return text(times)
-        return pa.ListArray.from_arrays(times.offsets, text(times.values), mask=times.is_null())
-
-    return replace(milliseconds, assemble=assemble)
+    if kind["root"] in ("MAP", "MULTISET") and "CHAR" not in kind["children"][0]["root"]:
+        raise ConfigurationError(
+            f"Column {name!r} has keys of {kind['children'][0]['text']}, which JSON cannot hold: "
+            "cast them to STRING"
+        )
+    for part in kind["children"]:
+        _family(name, part)
+    return _BY_ROOT[kind["root"]]
 
 
-def _big_decimal(raw: bytes | None) -> str | None:
-    """From Flink's serialized form: a length, the unscaled integer, the scale."""
-    if raw is None:
-        return None
-    unscaled, scale = (int.from_bytes(part, signed=True) for part in (raw[4:-4], raw[-4:]))
-    return str(Decimal(f"{unscaled}E{-scale}"))
+class Batch(NamedTuple):
+    data: pa.RecordBatch
+    kinds: Any
+    routes: Any
+
+    def filter(self, mask: Any) -> "Batch":
+        return Batch(self.data.filter(mask), self.kinds[mask], self.routes[mask])
 
 
-def _assemble_big_decimals(values: Any) -> Any:
-    return pa.array(map(_big_decimal, values), pa.string())
+def read_batch(frame: bytes, fields: Sequence[Field], key: Collection[str] = ()) -> Batch:
+    """The `key` columns have the same Arrow type in every batch, so that they can be compared."""
+    buffers = _buffers(frame)
+    kinds, routes = np.frombuffer(next(buffers), np.uint8), np.frombuffer(next(buffers), np.uint16)
+    columns = [_column(buffers, each, each.array, each.name in key) for each in fields]
+    return Batch(pa.record_batch(columns, names=[each.name for each in fields]), kinds, routes)
 
 
-_OR_ZERO = "CASE WHEN {0} IS NULL THEN 0 ELSE {0} END"
-_TEXT = _plain(pa.string(), "CAST({0} AS STRING)")
-_TEXT_ARRAY = _plain(pa.list_(pa.string()), _AS_TEXTS, padding.TEXTS)
-_TIMESTAMP_ARRAY = _plain(
-    pa.list_(pa.string()),
-    f"CASE WHEN {_outside('ARRAY_MIN({0})', 'ARRAY_MAX({0})')} "
-    f"THEN ARRAY_APPEND({_AS_TEXTS}, 'a year is outside 1 to 9999') ELSE {_AS_TEXTS} END",
-    padding.TEXTS,
-)
-
-# DATE and TIME arrive as counts, and TIMESTAMP_LTZ as a TIMESTAMP in UTC: see java_types.py.
-_SCALARS = {
-    Family.BOOLEAN: _plain(pa.bool_()),
-    Family.INT: _plain(pa.int64()),
-    Family.BIGINT: _masked(pa.int64(), _OR_ZERO),
-    Family.FLOAT: _masked(pa.float32()),
-    Family.DOUBLE: _masked(pa.float64()),
-    Family.DECIMAL: _TEXT,
-    # Flink's own cast of such an object to text gives a placeholder.
-    Family.BIG_DECIMAL: Carrier(["CAST({0} AS BYTES)"], _assemble_big_decimals),
-    Family.STRING: _plain(pa.string(), bulk=padding.TEXT),
-    Family.BYTES: _plain(pa.binary(), bulk=padding.BYTES),
-    Family.DATE: _masked(pa.date32(), _OR_ZERO),
-    Family.TIME: _clock(_plain(pa.int32())),
-    Family.TIMESTAMP: _timestamp("us"),
-    Family.NANO_TIMESTAMP: _timestamp("ns", 1678, 2261),
-    Family.DOCUMENT: _plain(pa.string(), "JSON_STRING({0})", padding.TEXT),
-    Family.NULL: Carrier(["{0} IS NULL"], lambda nulls: pa.nulls(len(nulls))),
-}
-_ARRAYS = {
-    Family.BOOLEAN: _plain(pa.list_(pa.bool_()), bulk=padding.ARRAY),
-    Family.INT: _plain(pa.list_(pa.int64()), bulk=padding.ARRAY),
-    Family.BIGINT: _number_array(pa.int64()),
-    Family.FLOAT: _number_array(pa.float32()),
-    Family.DOUBLE: _number_array(pa.float64()),
-    Family.STRING: _plain(pa.list_(pa.string()), bulk=padding.TEXTS),
-    Family.BYTES: _plain(pa.list_(pa.binary()), bulk=padding.BLOBS),
-    Family.DATE: _number_array(pa.int32(), pa.date32()),
-    Family.TIME: _clock(_plain(pa.list_(pa.int32()), bulk=padding.ARRAY)),
-    Family.TIMESTAMP: _TIMESTAMP_ARRAY,
-    Family.NANO_TIMESTAMP: _TIMESTAMP_ARRAY,
-}
+def _buffers(frame: bytes) -> Iterator[pa.Buffer]:
+    whole, at = pa.py_buffer(frame), 0
+    while True:
+        length = int.from_bytes(frame[at : at + 8], "little")
+        yield whole.slice(at + 8, length)
+        at += 8 + (length + 7) // 8 * 8
 
 
-def carrier(field: Field) -> Carrier:
-    return _ARRAYS.get(field.family, _TEXT_ARRAY) if field.array else _SCALARS[field.family]
+def _bits(flags: pa.Buffer) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(np.frombuffer(flags, np.uint8), bitorder="little"))
 
 
-def assemble(fields: Sequence[Field], series: Sequence[Any]) -> Any:
-    """The Arrow table that these Series, in the order of the carriers' expressions, stand for."""
-    remaining = iter(series)
-    arrays = [
-        each.assemble(*(next(remaining) for _ in each.expressions)) for each in map(carrier, fields)
-    ]
-    return pa.table(arrays, names=[field.name for field in fields])
+def _column(buffers: Iterator[pa.Buffer], field: Field, array: bool, is_key: bool) -> pa.Array:
+    present, fixed, rest = next(buffers), next(buffers), next(buffers)
+    family, count, valid = field.family, len(present), _bits(present)
+
+    def make(kind: pa.DataType, *parts: Any, **children: Any) -> pa.Array:
+        return pa.Array.from_buffers(kind, count, [valid, *map(pa.py_buffer, parts)], **children)
+
+    if array:
+        elements = _column(buffers, field, False, False)
+        return make(pa.list_(elements.type), bytes(4) + fixed, children=[elements])
+    match family:
+        case Family.NULL:
+            return pa.nulls(count)
+        case Family.BOOLEAN:
+            return make(pa.bool_(), _bits(fixed))
+        case Family.INT | Family.FLOAT | Family.DOUBLE:
+            return make(_NUMBERS[family], fixed)
+        case Family.DECIMAL:
+            return make(pa.decimal128(*field.digits), fixed)
+        case Family.DATE:
+            return make(pa.date32(), np.frombuffer(fixed, np.int64).astype(np.int32))
+        case Family.TIME:
+            times = make(pa.time32("ms"), np.frombuffer(fixed, np.int64).astype(np.int32))
+            return pc.replace_substring(times.cast(pa.string()), ".000", "")
+        case Family.TIMESTAMP:
+            millis, nanos = np.frombuffer(fixed, np.int64), np.frombuffer(rest, np.int32)
+            if not is_key:
+                for unit, per_milli in (("ms", 1), ("us", 1_000), ("ns", 1_000_000)):
+                    ticks, finer = np.divmod(nanos, 1_000_000 // per_milli)
+                    if not finer.any() and (np.abs(millis) < (2**63 - 1) // per_milli).all():
+                        return make(pa.timestamp(unit, "UTC"), millis * per_milli + ticks)
+            return pc.if_else(make(pa.bool_(), valid), _as_text(millis, nanos), None)
+    return make(pa.binary() if family is Family.BYTES else pa.string(), bytes(4) + fixed, rest)
+
+
+def _as_text(millis: Any, nanos: Any) -> pa.Array:
+    """For what no one unit holds: 64 bits of nanoseconds span only the years 1677 to 2262."""
+    whole = pa.array(np.datetime_as_string(millis.view("datetime64[ms]")), pa.string())
+    finer = pc.utf8_lpad(pa.array(nanos).cast(pa.string()), 6, "0")
+    return pc.binary_join_element_wise(whole, finer, "Z", "")
+
+
+def to_bytes(data: pa.Table | pa.RecordBatch) -> bytes:
+    """For a checkpoint: an Arrow IPC stream."""
+    stream = pa.BufferOutputStream()
+    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    with pa.ipc.new_stream(stream, data.schema, options=options) as writer:
+        writer.write(data)
+    return bytes(stream.getvalue())
+
+
+def from_bytes(content: bytes) -> pa.Table:
+    return pa.ipc.open_stream(content).read_all()

@@ -1,13 +1,26 @@
-"""Reaching Flink's Java classes through Py4J."""
+"""Reaching Flink's Java classes, and the bridge's, through Py4J."""
 
-from collections.abc import Sequence
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
+from py4j.protocol import Py4JJavaError
 from pyflink.java_gateway import get_gateway
+from pyflink.util.exceptions import JavaException
 from pyflink.util.java_utils import to_jarray
+
+from spanner_sink import errors
+from spanner_sink.flink.jar import connector_jar
 
 Java = Any
 """A Py4J proxy of a Java object."""
+
+_REQUIRE_ON_CONFLICT = "table.exec.sink.require-on-conflict"
 
 
 def flink() -> Java:
@@ -23,24 +36,63 @@ def is_a(value: Java, class_name: str) -> bool:
     return cls is not None
 
 
-def int_array(values: Sequence[int]) -> Java:
-    return to_jarray(get_gateway().jvm.int, values)
+@cache
+def topology() -> Java:
+    """An instance of Topology.java, through which Py4J can call its static methods."""
+    jvm = get_gateway().jvm
+    urls = to_jarray(jvm.java.net.URL, [jvm.java.net.URL(connector_jar().as_uri())])
+    loader = jvm.java.net.URLClassLoader(urls, jvm.Thread.currentThread().getContextClassLoader())
+    return loader.loadClass("spannersink.Topology").newInstance()
 
 
-def invoke(cls: Java, target: Java, name: str, *arguments: Any) -> Any:
-    """Call a method that Py4J cannot see, picked by its name and number of arguments."""
-    method = next(
-        each
-        for each in cls.getDeclaredMethods()
-        if each.getName() == name and each.getParameterCount() == len(arguments)
-    )
-    method.setAccessible(True)
-    # By way of a Java list, because Py4J converts Python lists only in a method's arguments.
-    return method.invoke(target, get_gateway().jvm.java.util.ArrayList(list(arguments)).toArray())
+def ship_jar(j_configuration: Java) -> None:
+    option, jar = flink().configuration.PipelineOptions.JARS, connector_jar().as_uri()
+    if jar not in (jars := list(j_configuration.get(option) or ())):
+        j_configuration.set(option, [*jars, jar])
 
 
-def call_planner(planner: Java, class_name: str, name: str, *arguments: Any) -> Any:
-    """Call a static method of the planner, which has a class loader of its own."""
-    loader = planner.getClass().getClassLoader()
-    cls = loader.loadClass(f"org.apache.flink.table.planner.{class_name}")
-    return invoke(cls, None, name, *arguments)
+def describe_program() -> None:
+    """Have the workers that this JVM starts see what this program sees: see Python.java.
+
+    It stays in the JVM, and so out of the graph of a job that runs elsewhere.
+    """
+    path = os.pathsep.join(map(os.path.abspath, sys.path))
+    program = {"python": sys.executable, "directory": os.getcwd(), "path": path}
+    text = json.dumps(program | {"environment": dict(os.environ)})
+    get_gateway().jvm.System.setProperty("spanner-sink.program", text)
+
+
+@contextmanager
+def deduplicating(j_tenv: Java) -> Iterator[None]:
+    """Plan inserts that have no ON CONFLICT as DO DEDUPLICATE, unless the user has chosen."""
+    config = j_tenv.getConfig()
+    if config.toMap().containsKey(_REQUIRE_ON_CONFLICT):
+        yield
+        return
+    config.set(_REQUIRE_ON_CONFLICT, "false")
+    try:
+        yield
+    finally:
+        config.getConfiguration().removeKey(_REQUIRE_ON_CONFLICT)
+        # Planning copies the table's settings there.
+        j_tenv.getPlanner().getExecEnv().getConfiguration().removeKey(_REQUIRE_ON_CONFLICT)
+
+
+def worker_error(trace: str) -> errors.SpannerSinkError | None:
+    """The error of ours that a Java stack trace quotes, as near as text can give it."""
+    found = re.findall(r"spanner_sink\.[\w.]*\.(\w+Error): (.*?)(?=\n\tat |\Z)", trace, re.DOTALL)
+    if not found:
+        return None
+    name, message = found[-1]
+    known = {"ConfigurationError": errors.ConfigurationError, "SchemaError": errors.SchemaError}
+    return known.get(name, errors.SpannerSinkError)(message.strip())
+
+
+@contextmanager
+def raising_our_errors() -> Iterator[None]:
+    try:
+        yield
+    except (Py4JJavaError, JavaException) as error:
+        if ours := worker_error(str(error)):
+            raise ours from None
+        raise

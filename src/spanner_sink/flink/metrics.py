@@ -1,28 +1,36 @@
-"""The writer's metrics, reported as Flink's."""
+"""A writer's metrics, under their names in Flink."""
 
-from typing import Any
+import json
+from collections.abc import Mapping
 
+from spanner_sink.flink.task import Metric
 from spanner_sink.metrics import WriterMetrics
 
-_COUNTERS = ("received", "written", "refused", "skipped", "retried", "requests", "bytes")
+ACCUMULATOR = "spanner-sink "
+"""Starts the names of the accumulators, from which a client can sum up a job."""
+TOTALS = ("received", "written", "refused", "skipped")
+
+Cause = tuple[str | None, str | None, str, str]
+"""A refusal's table, column, status and reason."""
 
 
-class MetricsReporter:
-    def __init__(self, group: Any) -> None:
-        self._group = group = group.add_group("spanner")
-        self._counters = {name: group.counter(name) for name in _COUNTERS}
-        self._errors: dict[str, Any] = {}
-        self._last = WriterMetrics()
-        # Flink's gauges hold whole numbers.
-        group.gauge("in_flight_limit", lambda: self._last.in_flight_limit)
-        group.gauge("latency_p50_ms", lambda: round(self._last.latency_p50 * 1000))
-        group.gauge("latency_p99_ms", lambda: round(self._last.latency_p99 * 1000))
-
-    def report(self, now: WriterMetrics) -> None:
-        for name, counter in self._counters.items():
-            counter.inc(getattr(now, name) - getattr(self._last, name))
-        for status, count in now.errors.items():
-            if status not in self._errors:
-                self._errors[status] = self._group.add_group("status", status).counter("errors")
-            self._errors[status].inc(count - self._last.errors.get(status, 0))
-        self._last = now
+def flink_metrics(now: WriterMetrics, causes: Mapping[Cause, int]) -> list[Metric]:
+    counters = {
+        "numRecordsSend": now.written,
+        "numBytesSend": now.bytes,
+        "numRecordsSendErrors": now.refused,
+        **{f"spanner.{n}": getattr(now, n) for n in (*TOTALS, "retried", "requests", "bytes")},
+        **{f"spanner.status={name}.errors": count for name, count in now.errors.items()},
+    }
+    gauges = {
+        "currentSendTime": now.latency_p50 * 1000,
+        "spanner.in_flight_limit": now.in_flight_limit,
+        "spanner.latency_p50_ms": now.latency_p50 * 1000,
+        "spanner.latency_p99_ms": now.latency_p99 * 1000,
+    }
+    return [
+        *(("counter", name, value) for name, value in counters.items()),
+        *(("gauge", name, round(value)) for name, value in gauges.items()),
+        *(("accumulator", ACCUMULATOR + name, getattr(now, name)) for name in TOTALS),
+        *(("accumulator", ACCUMULATOR + json.dumps(cause), n) for cause, n in causes.items()),
+    ]

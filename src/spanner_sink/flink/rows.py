@@ -9,6 +9,17 @@ from spanner_sink.flink.target import Target
 from spanner_sink.schema import Schema
 
 
+def scratch_table_env(j_env: Java) -> Java:
+    """A streaming table environment with the configuration of `j_env`, and no tie to it.
+
+    Its stateless operators serve a batch job equally.
+    """
+    configuration = flink().configuration.Configuration(j_env.getConfiguration())
+    configuration.setString("execution.runtime-mode", "STREAMING")
+    scratch = flink().streaming.api.environment.StreamExecutionEnvironment(configuration)
+    return flink().table.api.bridge.java.StreamTableEnvironment.create(scratch)
+
+
 def rows_as_table(
     j_tenv: Java,
     stream: DataStream,

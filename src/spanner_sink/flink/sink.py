@@ -1,60 +1,36 @@
 """`SpannerSink`: Tables and DataStreams to Spanner."""
 
-import logging
+import json
+import pickle
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-from datetime import timedelta
-from os import PathLike
-from pathlib import Path
+from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
-from pyflink.datastream import DataStream
+import cloudpickle  # type: ignore[import-untyped]
+from pyflink.datastream import DataStream, KeyedStream
 from pyflink.table import ChangelogMode, Table
 
-from spanner_sink.errors import ConfigurationError, SpannerSinkError
-from spanner_sink.flink.assembly import Assembly, scratch_table_env
-from spanner_sink.flink.functions import (
-    FailureHandler,
-    Output,
-    Serializer,
-    WriteColumns,
-    WriteMutations,
-)
-from spanner_sink.flink.jvm import Java, flink
-from spanner_sink.flink.launch import SpannerWrite, attach
-from spanner_sink.flink.planning import plan, translate
-from spanner_sink.flink.rows import check_order, rows_as_table
+from spanner_sink.errors import ConfigurationError
+from spanner_sink.flink.changelog import changelog, row_type
+from spanner_sink.flink.columns import fields_of
+from spanner_sink.flink.jvm import Java, describe_program, flink, ship_jar, topology
+from spanner_sink.flink.launch import Refusals, SpannerWrite
+from spanner_sink.flink.plan import Stage, stage, table_stage
+from spanner_sink.flink.rows import check_order, rows_as_table, scratch_table_env
+from spanner_sink.flink.serializing import Serialize, Serializer, WriteMutations
+from spanner_sink.flink.settings import SinkSettings
 from spanner_sink.flink.target import Target
 from spanner_sink.mutation import Operation
-from spanner_sink.options import Option, SpannerWriterOptions, unknown_key
+from spanner_sink.options import unknown_key
 from spanner_sink.schema import Schema
-from spanner_sink.writer import SpannerWriter
 
-_log = logging.getLogger(__name__)
-
-# fmt: off
-SINK_OPTIONS = {
-    "parallelism": Option(
-        "sink.parallelism", int, "Subtasks that write; by default as many as feed them.",
-        1, 32_768),
-    "batch_rows": Option(
-        "sink.batch.max-rows", int, "Most rows that a subtask takes from Flink at once.",
-        1, 1_000_000),
-    "batch_interval": Option(
-        "sink.batch.interval", timedelta, "How often a partial batch is taken.",
-        timedelta(milliseconds=1), timedelta(days=1)),
-}
-# fmt: on
-
-# The writer's 32 requests of 500 rows, all in flight at once.
-_BATCH_ROWS = 16_000
-# Wide rows come in smaller batches, as long values do (see padding.py).
-_BATCH_CELLS = 500_000
 _TABLE_OPTIONS = {"primary_key", "operation", "ignore_deletes", "allow_column_reset"}
+# Smaller than a batch of rows, so that the serializer, the writer and Flink overlap sooner.
+_BATCH_RECORDS = 4_000
 
 
-@dataclass(frozen=True)
-class SpannerSink:
+class SpannerSink(SinkSettings):
     """Where and how to write. One sink can serve any number of tables and streams.
 
     All of it is pickled into the job graph, so it takes the path of a key file and never a key.
@@ -62,23 +38,6 @@ class SpannerSink:
     `preflight` checks the input against the database's schema before the job starts; turn it
     off where the client cannot reach Spanner.
     """
-
-    database: str
-    _: KW_ONLY
-    options: SpannerWriterOptions | None = None
-    emulator_endpoint: str | None = None
-    service_account_key_file: str | PathLike[str] | None = None
-    on_failure: FailureHandler | None = None
-    parallelism: int | None = None
-    batch_rows: int | None = None
-    batch_interval: timedelta | float = timedelta(milliseconds=500)
-    preflight: bool = True
-
-    def __post_init__(self) -> None:
-        for name, option in SINK_OPTIONS.items():
-            if (value := getattr(self, name)) is not None:
-                object.__setattr__(self, name, option.check(name, value))
-        self._new_writer(self.on_failure)  # It checks the other arguments, and opens nothing.
 
     def write_table(
         self,
@@ -105,9 +64,12 @@ class SpannerSink:
             allow_column_reset=allow_column_reset,
         )
         j_tenv = table._t_env._j_tenv
-        j_env = j_tenv.getPlanner().getExecEnv()
-        target, j_rows = _plan_table(j_tenv, table._j_table, target, self._read_schema())
-        return attach(j_env, *self._build(j_env, j_rows, target, emit_refused))
+        schema = self.preflight_schema(name)
+        j_rows, plan = self._plan(j_tenv, table._j_table, target, schema, emit_refused)
+        # Whenever Flink plans, the table's settings replace those of the environment.
+        if j_tenv.getConfig().getConfiguration().containsKey("pipeline.jars"):
+            ship_jar(j_tenv.getConfig().getConfiguration())
+        return _write_rows(table._t_env._get_j_env(), j_rows, plan, emit_refused)
 
     def write_stream(
         self,
@@ -134,84 +96,72 @@ class SpannerSink:
         if serializer is None and table is not None:
             key = _names(table_options.pop("primary_key", None))
             target = Target(table=table, key=key, **table_options)
-            schema = self._read_schema()
+            schema = self.preflight_schema(table)
             j_tenv = scratch_table_env(j_env)
             j_table = rows_as_table(j_tenv, stream, changelog_mode, target, schema)
-            target, j_rows = _plan_table(j_tenv, j_table, target, schema)
+            j_rows, plan = self._plan(j_tenv, j_table, target, schema, emit_refused)
             check_order(stream, j_rows)
-            return attach(j_env, *self._build(j_env, j_rows, target, emit_refused))
+            return _write_rows(j_env, j_rows, plan, emit_refused)
         if not callable(serializer) or table or changelog_mode or table_options:
             raise ConfigurationError(
                 "write_stream takes either a serializer, or table= and that table's options"
             )
 
-        self._read_schema()  # A wrong database is better found now than on the workers.
-        assembly = self._assembly(j_env, _BATCH_ROWS)
-        j_packed = assembly.serialize(stream, serializer, self.parallelism)
-        j_results = assembly.write_mutations(j_packed, WriteMutations(self._output(emit_refused)))
-        j_sink = assembly.finish(j_packed, j_results, "Spanner")
-        return attach(j_env, j_sink, assembly.refused(j_results) if emit_refused else None)
+        self.preflight_schema()  # A wrong database is better found now than on the workers.
+        return self._write_records(stream, serializer, emit_refused)
 
-    def _build(
-        self, j_env: Java, j_rows: Java, target: Target, emit_refused: bool = False
-    ) -> tuple[Java, DataStream | None]:
-        """The sink for a planned query's rows, and its refused records if they are asked for."""
-        assembly = self._assembly(j_env, min(_BATCH_ROWS, _BATCH_CELLS // len(target.fields)))
-        j_shuffled = assembly.shuffle(j_rows, target, self.parallelism)
-        function = WriteColumns(self._output(emit_refused), target)
-        j_results = assembly.write_columns(j_shuffled, target, function)
-        j_sink = assembly.finish(j_shuffled, j_results, f"Spanner {target.table}")
-        return j_sink, assembly.refused(j_results) if emit_refused else None
-
-    def _assembly(self, j_env: Java, default_rows: int) -> Assembly:
-        assert isinstance(self.batch_interval, timedelta)
-        return Assembly(j_env, self.batch_rows or default_rows, self.batch_interval)
-
-    def _output(self, emit_refused: bool) -> Output:
+    def _settings(self, emit_refused: bool) -> SinkSettings:
+        """A copy that a worker can load without PyFlink."""
         if emit_refused and self.on_failure:
             raise ConfigurationError("Choose either on_failure or emit_refused")
-        return Output(self._new_writer, self.on_failure, emit_refused)
+        return SinkSettings(**{each.name: getattr(self, each.name) for each in fields(self)})
 
-    def _new_writer(self, on_failure: FailureHandler | None) -> SpannerWriter:
-        return SpannerWriter(
-            self.database,
-            options=self.options,
-            emulator_endpoint=self.emulator_endpoint,
-            service_account_key_file=self.service_account_key_file,
-            on_failure=on_failure,
+    def _plan(
+        self, j_tenv: Java, j_table: Java, target: Target, schema: Schema | None, emit_refused: bool
+    ) -> tuple[Java, Stage]:
+        """The transformation that gives the table's rows, and the stage that writes them."""
+        row = json.loads(topology().describe(row_type(j_table).getLogicalType()).toString())
+        key = target.find_key(row["names"], schema)
+        target = replace(target, fields=tuple(fields_of(row)), key=key)
+        settings = self._settings(emit_refused)
+        plan = table_stage(settings, target, schema, row["names"], emit_refused, cloudpickle.dumps)
+        return changelog(j_tenv, j_table, target, schema), plan
+
+    def _write_records(
+        self, stream: DataStream, serializer: Serializer, emit_refused: bool
+    ) -> SpannerWrite:
+        settings, j_stream = self._settings(emit_refused), stream._j_data_stream
+        types, j_type = flink().streaming.api.utils.PythonTypeUtils, j_stream.getType()
+        record_type = types.TypeInfoToProtoConverter.toTypeInfoProto(j_type, None).toByteArray()
+        j_serializer = types.TypeInfoToSerializerConverter.typeInfoSerializerConverter(j_type)
+        keyed = isinstance(stream, KeyedStream)
+
+        opener = partial(Serialize, settings, serializer, bytes(record_type), keyed)
+        first = stage(settings, opener, dumps=cloudpickle.dumps)
+        first |= {"name": "Spanner serializer", "batch_rows": self.batch_rows or _BATCH_RECORDS}
+        j_mutations = topology().serialize(j_stream, j_serializer, json.dumps(first))
+        writing = partial(WriteMutations, settings, emit_refused)
+        # Each of its records is a batch already.
+        second = stage(settings, writing, dumps=cloudpickle.dumps) | {"batch_rows": 1}
+        return _end(
+            topology().writeMutations(j_mutations, json.dumps(second)), second, emit_refused
         )
 
-    def _read_schema(self) -> Schema | None:
-        """The live schema, unless it is left to the workers."""
-        if not self.preflight:
-            return None
-        if self.service_account_key_file and not Path(self.service_account_key_file).exists():
-            _log.warning(
-                "The key file %s is not on this machine, so only the workers will check the schema",
-                self.service_account_key_file,
-            )
-            return None
-        try:
-            with self._new_writer(None) as writer:
-                return writer.schema
-        except SpannerSinkError as error:
-            error.add_note(
-                "If only the workers can reach Spanner, turn off preflight ('sink.preflight')."
-            )
-            raise
+
+def _write_rows(j_env: Java, j_rows: Java, plan: Stage, emit_refused: bool) -> SpannerWrite:
+    j_stream = flink().streaming.api.datastream.DataStream(j_env, j_rows)
+    j_type = j_rows.getOutputType().getDataType().getLogicalType()
+    return _end(topology().writeRows(j_stream, j_type, json.dumps(plan)), plan, emit_refused)
 
 
-def _plan_table(
-    j_tenv: Java, j_table: Java, target: Target, schema: Schema | None
-) -> tuple[Target, Java]:
-    """The target, completed and checked, and the transformation that gives the table's rows."""
-    row = j_table.getResolvedSchema().toSourceRowDataType().getLogicalType()
-    to_data_type = flink().table.api.DataTypes.of
-    # Nullable, so that a stray NULL is one refused row and not Flink's reason to fail the job.
-    columns = [(f.getName(), to_data_type(f.getType()).nullable()) for f in row.getFields()]
-    target, j_operation = plan(j_tenv, j_table.getQueryOperation(), columns, target, schema)
-    [j_rows], _ = translate(j_tenv, [j_operation])
-    return target, j_rows
+def _end(j_output: Java, plan: Stage, emit_refused: bool) -> SpannerWrite:
+    topology().end(j_output, json.dumps(plan))
+    ship_jar(j_output.getExecutionEnvironment().getConfiguration())
+    describe_program()
+    if not emit_refused:
+        return SpannerWrite(j_output, None)
+    refused = DataStream(j_output).map(pickle.loads).name("Spanner refusals")
+    return SpannerWrite(j_output, Refusals(refused._j_data_stream))
 
 
 def _names(key: str | Sequence[str] | None) -> tuple[str, ...]:

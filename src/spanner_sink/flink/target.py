@@ -8,14 +8,12 @@ from dataclasses import dataclass
 
 from spanner_sink.errors import ConfigurationError, SchemaError
 from spanner_sink.flink.columns import Family, Field
-from spanner_sink.mutation import Operation
-from spanner_sink.schema import NUMBERS, ColumnType, Kind, Schema, Table
-from spanner_sink.writer.bulk import row_operation
+from spanner_sink.mutation import ROW_OPERATIONS, Operation
+from spanner_sink.schema import NUMBERS, ColumnType, Kind, Schema
 
 _FITS: dict[Family, Set[Kind]] = {
     Family.BOOLEAN: {Kind.BOOL},
     Family.INT: NUMBERS | {Kind.NAMED},
-    Family.BIGINT: NUMBERS | {Kind.NAMED},
     Family.FLOAT: NUMBERS,
     Family.DOUBLE: NUMBERS,
     Family.DECIMAL: NUMBERS,
@@ -25,7 +23,6 @@ _FITS: dict[Family, Set[Kind]] = {
     Family.DATE: {Kind.DATE},
     Family.TIME: {Kind.STRING},
     Family.TIMESTAMP: {Kind.TIMESTAMP},
-    Family.NANO_TIMESTAMP: {Kind.TIMESTAMP},
     Family.DOCUMENT: {Kind.JSON, Kind.STRING},
 }
 
@@ -43,17 +40,15 @@ class Target:
     key: tuple[str, ...] = ()
     """The fields that Flink takes for the primary key."""
     operation: Operation = Operation.INSERT_OR_UPDATE
-    updating: bool = False
-    """Whether the input is a changelog."""
-    splits_updates: str | None = None
-    """The part of the plan that can turn an update into a delete and an insert, if one can."""
     ignore_deletes: bool = False
     allow_column_reset: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.table, str):
             raise ConfigurationError("The Spanner table's name must be text")
-        object.__setattr__(self, "operation", row_operation(self.operation))
+        if self.operation not in ROW_OPERATIONS:
+            raise ConfigurationError(f"operation must be one of {', '.join(ROW_OPERATIONS)}")
+        object.__setattr__(self, "operation", Operation(self.operation))
 
     def find_key(self, names: Sequence[str], schema: Schema | None) -> tuple[str, ...]:
         """The key as `names` spell it: the one given, or else Spanner's if it is among them."""
@@ -73,13 +68,6 @@ class Target:
 
     def check(self, schema: Schema) -> None:
         table = schema.table(self.table)
-        self._check_columns(table)
-        if self.updating:
-            self._check_changelog(table)
-        if self.splits_updates and not self.ignore_deletes:
-            self._check_split_updates(schema, table)
-
-    def _check_columns(self, table: Table) -> None:
         given = {table.column(field.name): field for field in self.fields}
         if len(given) < len(self.fields):
             raise SchemaError(f"Two input columns name one column of table {table.name}")
@@ -101,8 +89,17 @@ class Target:
         if missing := [each.name for each in needed if each not in given]:
             raise SchemaError(f"Table {table.name} requires {', '.join(missing)}")
 
-    def _check_changelog(self, table: Table) -> None:
+    def check_changelog(self, schema: Schema | None) -> None:
+        """Raise unless the input may hold updates and deletes."""
+        if not self.key or self.operation is not Operation.INSERT_OR_UPDATE:
+            raise ConfigurationError(
+                f"The query for table {self.table} updates its rows, so it needs the table's "
+                "primary key, and the operation insert_or_update"
+            )
+        if schema is None:
+            return
         # With another key, Flink would route and retract rows that Spanner takes for different.
+        table = schema.table(self.table)
         ours, theirs = (
             {column for column in map(table.column, key) if not column.generated}
             for key in (self.key, table.key)
@@ -113,33 +110,10 @@ class Target:
                 f"but the changelog's is ({', '.join(self.key)})"
             )
 
-    def _check_split_updates(self, schema: Schema, table: Table) -> None:
-        cause = (
-            f"Cannot write this query to table {table.name}: {self.splits_updates} can turn an "
-            "update into a delete followed by an insert"
-        )
-        remedy = (
-            "Write a changelog whose source declares the table's primary key, "
-            "or set ignore_deletes ('sink.ignore-deletes')"
-        )
-        children = [
-            each.name
-            for each in schema
-            if (each.parent == table.name and each.parent_required)
-            or any(key.parent == table.name for key in each.foreign_keys)
-        ]
-        if children:
-            raise ConfigurationError(
-                f"{cause}, and the delete would cascade to, or be blocked by, the rows of "
-                f"{', '.join(children)}. {remedy}."
-            )
+    def loses_data_by_delete(self, schema: Schema) -> bool:
+        """Whether deleting a row and writing it again would not put everything back."""
+        table = schema.table(self.table)
         given = {table.column(field.name) for field in self.fields}
-        unwritten = [
-            each.name for each in table.columns if not each.generated and each not in given
-        ]
-        if unwritten and not self.allow_column_reset:
-            raise ConfigurationError(
-                f"{cause}, which would reset the columns it does not write: "
-                f"{', '.join(unwritten)}. {remedy}, or allow_column_reset "
-                "('sink.allow-column-reset')."
-            )
+        resets = any(not each.generated and each not in given for each in table.columns)
+        cascades = bool(schema.children(table) or schema.references(table))
+        return cascades or (resets and not self.allow_column_reset)

@@ -2,16 +2,15 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from spanner_sink.dead_letters import DeadLetters
 from spanner_sink.errors import ConfigurationError
-from spanner_sink.flink.sink import SINK_OPTIONS, SpannerSink
+from spanner_sink.flink.settings import SINK_OPTIONS, SinkSettings
 from spanner_sink.flink.target import Target
 from spanner_sink.options import OPTIONS, SpannerWriterOptions, unknown_key
 
-_REQUIRED = ("project", "instance", "database", "table")
+_DATABASE = ("project", "instance", "database")
 _WRITER_KEYS = {option.key for option in OPTIONS.values()}
 _TARGET_FLAGS = {
     "sink.ignore-deletes": "ignore_deletes",
@@ -19,12 +18,14 @@ _TARGET_FLAGS = {
 }
 KEYS = {
     "connector",
-    *_REQUIRED,
+    *_DATABASE,
+    "table",
     "schema",
     "emulator-endpoint",
     "service-account-key-file",
     "sink.dead-letters.directory",
     "sink.preflight",
+    "sink.changelog-mode",
     *_TARGET_FLAGS,
     *(option.key for option in SINK_OPTIONS.values()),
     *_WRITER_KEYS,
@@ -32,65 +33,57 @@ KEYS = {
 
 # Keys of the Java connector (flink-connector-gcp), so that its DDL runs here as it is.
 JAVA_ALIASES = {
-    f"sink.retry.{name}": f"sink.recovery.{name}"
-    for name in ("initial-backoff", "max-backoff", "max-attempts")
+    "named-schema": "schema",
+    **{
+        f"sink.retry.{name}": f"sink.recovery.{name}"
+        for name in ("initial-backoff", "max-backoff", "max-attempts")
+    },
 }
-# What the live schema says here, and what only reading uses.
-JAVA_IGNORED = {
-    "dialect",
-    "schema.json-field-paths",
-    "schema.uuid-field-paths",
-    "schema.proto-type-names",
-    "schema.enum-type-names",
-    "scan.mode",
-    "scan.index",
-    "scan.partition.max-partitions",
-    "scan.partition.size",
-    "scan.data-boost-enabled",
-    "scan.rpc-priority",
-    "scan.timestamp-bound.read-timestamp",
-    "scan.timestamp-bound.exact-staleness",
-    "scan.parallelism",
-    "lookup.async",
-    "lookup.cache",
-    "lookup.max-retries",
-    "lookup.partial-cache.expire-after-access",
-    "lookup.partial-cache.expire-after-write",
-    "lookup.partial-cache.cache-missing-key",
-    "lookup.partial-cache.max-rows",
-}
-# Flink lets a map option be written one entry a key.
-_JAVA_MAP_ENTRIES = ("schema.proto-type-names.", "schema.enum-type-names.")
+# What the live schema says here, and what only reading or Google's Java client uses. Flink lets a
+# map option be written one entry a key.
+_JAVA_IGNORED = re.compile(
+    r"dialect|(scan|lookup|client-metrics)\..+|(schema\.)?"
+    r"((json|uuid)-field-paths|generated-columns|(proto|enum)-type-names(\..+)?)"
+)
 
 
-def from_with_clause(
-    options: Mapping[str, str], hints: Mapping[str, str]
-) -> tuple[SpannerSink, Target]:
-    given = _canonical(options) | _canonical(hints)
-    if missing := [key for key in _REQUIRED if not given.get(key, "").strip()]:
-        raise ConfigurationError(f"A Spanner table needs the option {missing[0]!r}")
+def settings_from(options: Mapping[str, str]) -> SinkSettings:
+    given = _canonical(options)
+    _require(given, *_DATABASE)
+    if given.get("sink.changelog-mode", "all") not in ("all", "upsert"):
+        raise ConfigurationError("sink.changelog-mode must be all or upsert")
     arguments: dict[str, Any] = {
         name: option.check(option.key, given[option.key])
         for name, option in SINK_OPTIONS.items()
         if option.key in given
     }
-    sink = SpannerSink(
+    directory = given.get("sink.dead-letters.directory")
+    return SinkSettings(
         "projects/{project}/instances/{instance}/databases/{database}".format_map(given),
         options=SpannerWriterOptions.from_keys({k: given[k] for k in given.keys() & _WRITER_KEYS}),
         emulator_endpoint=given.get("emulator-endpoint"),
         service_account_key_file=given.get("service-account-key-file"),
+        on_failure=None if directory is None else DeadLetters(directory),
         preflight=_flag(given, "sink.preflight", default=True),
         **arguments,
     )
-    if "sink.dead-letters.directory" in given:
-        sink = replace(sink, on_failure=DeadLetters(given["sink.dead-letters.directory"]))
+
+
+def from_with_clause(options: Mapping[str, str]) -> tuple[SinkSettings, Target]:
+    settings, given = settings_from(options), _canonical(options)
+    _require(given, "table")
     table = given["table"]
     if "schema" in given:
         table = f"{_identifier('schema', given['schema'])}.{_identifier('table', table)}"
         if table.lower().startswith("public."):
             table = table.partition(".")[2] if _is_postgresql(options) else table
     flags: dict[str, Any] = {name: _flag(given, key) for key, name in _TARGET_FLAGS.items()}
-    return sink, Target(table=table, **flags)
+    return settings, Target(table=table, **flags)
+
+
+def _require(given: Mapping[str, str], *keys: str) -> None:
+    if missing := [key for key in keys if not given.get(key, "").strip()]:
+        raise ConfigurationError(f"The Spanner connector needs the option {missing[0]!r}")
 
 
 def _is_postgresql(options: Mapping[str, str]) -> bool:
@@ -102,11 +95,11 @@ def _canonical(options: Mapping[str, str]) -> dict[str, str]:
         raise ConfigurationError("A table whose 'scan.mode' is 'change-stream' cannot be written")
     given = {}
     for key, value in options.items():
-        if key in JAVA_IGNORED or key.startswith(_JAVA_MAP_ENTRIES):
+        if _JAVA_IGNORED.fullmatch(key):
             continue
         canonical = JAVA_ALIASES.get(key, key)
         if canonical not in KEYS:
-            raise unknown_key(key, KEYS | JAVA_IGNORED)
+            raise unknown_key(key, KEYS)
         if canonical != key and canonical in options:
             raise ConfigurationError(f"{key!r} and {canonical!r} are one option: give only one")
         given[canonical] = value
