@@ -1,18 +1,24 @@
 """Imports go one way, and the stand-in shares nothing with the writer that it judges."""
 
 import ast
+import subprocess
+import sys
 from pathlib import Path
+
+import pytest
 
 import spanner_sink
 
 ROOT = Path(spanner_sink.__file__).parent
 BASICS = ["mutation", "errors", "metrics", "units", "options", "failure_json", "dead_letters"]
-WRITE_PATH = [*BASICS, "schema", "encoding", "scheduling", "rpc", "writer"]
-ALLOWED = {layer: WRITE_PATH[:at] for at, layer in enumerate(WRITE_PATH)} | {
-    "flink": WRITE_PATH,
-    "files": WRITE_PATH,
+WRITE_PATH = [*BASICS, "schema", "encoding", "ordering", "core", "rpc", "supersession", "writer"]
+LIBRARY = [*WRITE_PATH, "aio", "ddl", "replication", "debezium"]
+ALLOWED = {layer: LIBRARY[:at] for at, layer in enumerate(LIBRARY)} | {
+    "dead_letters": [*BASICS, "rpc", "supersession"],
+    "flink": LIBRARY,
+    "files": LIBRARY,
     "testing": ["errors"],
-    "cli": [*WRITE_PATH, "flink", "files", "testing"],
+    "cli": [*LIBRARY, "flink", "files", "testing"],
     "__init__": WRITE_PATH,
     "__main__": ["cli"],
 }
@@ -38,7 +44,16 @@ def test_each_layer_imports_only_those_before_it():
     assert wrong == []
 
 
-def test_scheduling_has_no_network_threads_or_clock():
-    used = {name.split(".")[0] for path in ROOT.glob("scheduling/*.py") for name in imports(path)}
+@pytest.mark.parametrize("layer", ["ordering", "core"])
+def test_the_machine_has_no_network_threads_or_clock(layer):
+    used = {name.split(".")[0] for path in ROOT.glob(f"{layer}/*.py") for name in imports(path)}
     assert "numpy" in used
-    assert not used & {"grpc", "threading", "time", "socket", "asyncio", "concurrent"}
+    assert not used & {"grpc", "threading", "time", "socket", "asyncio", "concurrent", "os"}
+
+
+def test_the_write_path_imports_no_client_library():
+    script = "import sys, spanner_sink.aio; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    heavy = ("google.cloud", "google.api_core", "google.auth", "proto.", "opentelemetry", "pandas")
+    assert "grpc" in loaded
+    assert [name for name in loaded if name.startswith(heavy)] == []

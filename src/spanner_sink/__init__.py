@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from spanner_sink.errors import (
     ConfigurationError,
+    FencedError,
     RecoveryExhaustedError,
     RowRefusedError,
     RpcError,
@@ -31,6 +32,7 @@ __all__ = [
     "ConfigurationError",
     "DeadLetters",
     "FailedMutation",
+    "FencedError",
     "KeyRange",
     "Mutation",
     "Operation",

@@ -3,6 +3,7 @@
     SpannerSinkError
     ├── ConfigurationError       an option or argument is wrong
     ├── WriterStateError         the writer is closed, or was carried across a fork
+    │   └── FencedError          ...or a newer writer has taken its exactly-once name
     ├── SchemaError              a table or column would refuse every row
     ├── RowRefusedError          one row is bad, and no failure handler is set
     └── RpcError                 Spanner or the network is at fault
@@ -20,6 +21,9 @@ from spanner_sink.mutation import FailedMutation
 class SpannerSinkError(Exception):
     """Base of every error in this package."""
 
+    may_be_written: bool = True
+    """On an error from `submit`: False if the group is certainly not in the database."""
+
 
 class ConfigurationError(SpannerSinkError, ValueError):
     """An option or argument is wrong."""
@@ -27,6 +31,10 @@ class ConfigurationError(SpannerSinkError, ValueError):
 
 class WriterStateError(SpannerSinkError, RuntimeError):
     """The writer cannot be used in its present state."""
+
+
+class FencedError(WriterStateError):
+    """Another writer has taken this one's exactly-once name, so this one can write no more."""
 
 
 class SchemaError(SpannerSinkError):

@@ -56,7 +56,7 @@ class Option:
     key: str
     """The key in a `WITH` clause."""
     kind: Any
-    """int, float, str, timedelta or an enum."""
+    """bool, int, float, str, timedelta or an enum."""
     help: str
     low: Any = None
     high: Any = None
@@ -67,6 +67,8 @@ class Option:
     def expected(self) -> str:
         if issubclass(self.kind, Enum):
             return "one of " + ", ".join(self.kind)
+        if self.kind is bool:
+            return "true or false"
         if self.kind is str:
             return f"{self.low} to {self.high} printable ASCII characters"
         if self.kind is timedelta:
@@ -90,6 +92,8 @@ class Option:
     def _parse(self, text: str) -> Any:
         if issubclass(self.kind, Enum):
             return self.kind(text.strip().lower().replace("_", "-"))
+        if self.kind is bool:
+            return bool(["false", "true"].index(text.strip().lower()))
         if self.kind is timedelta:
             return parse_duration(text)
         if self.kind is str and not (text.isascii() and text.isprintable()):
@@ -97,8 +101,10 @@ class Option:
         return parse_size(text) if self.size else self.kind(text)
 
     def _convert(self, value: Any) -> Any:
-        if self.kind is timedelta and isinstance(value, timedelta):
+        if self.kind in (bool, timedelta) and isinstance(value, self.kind):
             return value
+        if value == math.inf and self.high == _FOREVER:
+            return _FOREVER
         if isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value):
             if self.kind is timedelta:
                 return timedelta(seconds=float(value))
@@ -118,6 +124,7 @@ def _option(default: Any, *args: Any, **kwargs: Any) -> Any:
 
 _MS = timedelta(milliseconds=1)
 _DAY = timedelta(days=1)
+_FOREVER = 36_500 * _DAY
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,6 +156,12 @@ class SpannerWriterOptions:
     transaction_tag: str | None = _option(
         None, "sink.transaction-tag", str,
         "Tag for the writes in Spanner's statistics and change streams.", 1, 50)
+    exclude_from_change_streams: bool = _option(
+        False, "sink.exclude-from-change-streams", bool,
+        "Keep the writes out of the change streams that allow it.")
+    round_numbers: bool = _option(
+        False, "sink.round-numbers", bool,
+        "Round a number that a FLOAT32, FLOAT64 or NUMERIC column cannot hold; keys never.")
     batch_write_timeout: timedelta = _option(
         30_000 * _MS, "sink.batch-write.timeout", timedelta,
         "Time allowed for one whole write attempt.", _MS, _DAY)
@@ -161,6 +174,10 @@ class SpannerWriterOptions:
     recovery_max_attempts: int = _option(
         10, "sink.recovery.max-attempts", int,
         "Attempts at one request before the run stops.", 1, 2**31 - 1)
+    recovery_timeout: timedelta | None = _option(
+        None, "sink.recovery.timeout", timedelta,
+        "Keep retrying for at least this long, however many attempts that takes.",
+        0 * _MS, _FOREVER)
     ordering: OrderingMode = _option(
         OrderingMode.PER_KEY, "sink.ordering-mode", OrderingMode,
         "Whether mutations are applied in the order received.")
@@ -169,7 +186,7 @@ class SpannerWriterOptions:
         "The RPC; by default commit, or batch-write when ordering is none.")
     max_in_flight: int | None = _option(
         None, "sink.in-flight.max-requests", int,
-        "Most requests at once; by default 32, or 1 when ordering is none.", 1, 1_000)
+        "Most requests at once; by default 128, or 1 when ordering is none.", 1, 1_000)
     max_rows_per_second: float | None = _option(
         None, "sink.rate-limit.max-rows-per-second", float,
         "Cap on the rate at which one writer sends rows.", 0.001, 10**9)
@@ -214,7 +231,7 @@ class SpannerWriterOptions:
 
     @property
     def effective_max_in_flight(self) -> int:
-        return self.max_in_flight or (1 if self.ordering is OrderingMode.NONE else 32)
+        return self.max_in_flight or (1 if self.ordering is OrderingMode.NONE else 128)
 
     def to_recovery_schedule(self) -> RetrySchedule:
         return RetrySchedule(

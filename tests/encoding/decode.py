@@ -12,8 +12,8 @@ from google.cloud.spanner_v1 import types
 from spanner_sink import Operation
 from spanner_sink.encoding import arrays, streams
 from spanner_sink.encoding.chunk import encode
-from spanner_sink.encoding.gather import Gather
-from spanner_sink.encoding.rows import ArrowRows
+from spanner_sink.encoding.copying import Copier
+from spanner_sink.encoding.rows import ArrowRows, ObjectRows
 from spanner_sink.encoding.shape import Form, resolve
 from spanner_sink.schema import Column, Kind, Schema, Table, parse_type
 
@@ -56,9 +56,8 @@ def _read(value, kind):
 
 def _inputs(values, schema):
     if isinstance(values, list):
-        gather = Gather(resolve(FORM, schema))
-        gather.extend([(value,) for value in values], 0)
-        yield gather.finish()
+        rows, _ = Copier(resolve(FORM, schema)).many([(value,) for value in values])
+        yield ObjectRows(FORM, np.arange(len(rows)), rows, {})
         return
     start = 0
     for batch in streams.open_stream(pa.table({"V": values}))[1]:

@@ -20,12 +20,26 @@ GROUPS = [
 OPERATIONS = ["insert_or_update", "insert", "update", "replace", "delete", "delete_range"]
 
 
-def history(rng):
-    """Most have few bad mutations, since a commit that fails is split and so hides nothing."""
+class Group(list):
+    """Mutations given to `submit`. Any other record is one mutation given to `write`."""
+
+
+def members(record):
+    return record if isinstance(record, Group) else [record]
+
+
+def history(rng, groups=0.0):
+    """Most have few bad records, since a commit that fails is split and so hides nothing."""
     model, kept, leniency = Model(), [], rng.choice([0.03, 0.1, 0.3, 1])
-    for mutation in _candidates(rng):
-        if not model.apply_singly([mutation]) or rng.random() < leniency:
-            kept.append(mutation)
+    candidates = _candidates(rng)
+    while candidates:
+        if rng.random() < groups:
+            record = Group(candidates[: rng.choice([1, 2, 2, 3, 5])])
+        else:
+            record = candidates[0]
+        del candidates[: len(members(record))]
+        if not model.apply_singly([members(record)]) or rng.random() < leniency:
+            kept.append(record)
     return kept
 
 
@@ -65,12 +79,13 @@ def random_options(rng, **fixed):
     )
 
 
-def check(mutations, failures, actual, model):
-    """`model` is the state before the history; `actual`, the rows after it."""
-    expected = model.apply_singly(mutations)
+def check(records, failures, actual):
+    """`actual` has the rows after the history. A failure's position is its record's index."""
+    model = Model()
+    expected = model.apply_singly(map(members, records))
     assert actual == model.rows()
-    blamed = [failure.position for failure in failures]
-    assert len(set(blamed)) == len(blamed)
     assert {f.position for f in failures if not f.possible_replay} <= expected
     # A CHECK violation is out of Spanner's sight once the same commit has overwritten it.
-    assert all(TABLES[mutations[index].table].check for index in expected - set(blamed))
+    for index in expected - {failure.position for failure in failures}:
+        assert not isinstance(records[index], Group)
+        assert TABLES[records[index].table].check

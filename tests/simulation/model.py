@@ -76,12 +76,12 @@ class Model:
             for name, t in self.tables.items()
         }
 
-    def apply_singly(self, mutations):
+    def apply_singly(self, commits):
         """Returns the indices of those refused."""
         refused = set()
-        for index, mutation in enumerate(mutations):
+        for index, mutations in enumerate(commits):
             try:
-                self.commit([mutation])
+                self.commit([each for each in mutations if each.table in TABLES])
             except Refused:
                 refused.add(index)
         return refused
@@ -100,7 +100,7 @@ class Model:
         operation, name, columns, values = mutation
         spec, table = TABLES[name], self.tables[name]
         if not columns:
-            doomed = [key for key in table if _covers(values, key)]
+            doomed = [key for key in table if covers(values, key)]
             for key in doomed:
                 self._delete(name, key)
             return
@@ -144,7 +144,7 @@ class Model:
                 raise Refused("OUT_OF_RANGE", "Check constraint is violated")
 
 
-def _covers(target, key):
+def covers(target, key):
     if not isinstance(target, KeyRange):
         return target == key
     low, high = key[: len(target.start)], key[: len(target.end)]

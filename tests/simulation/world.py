@@ -1,173 +1,46 @@
-"""The real encoder, scheduler, commit protocol and judge, on a made-up network and clock."""
+"""The real machine and protocols, with a made-up driver, network and clock."""
 
 import heapq
 import itertools
 import math
 import random
 from collections import Counter
-from contextlib import contextmanager, nullcontext
+from functools import partial
 
-from google.cloud.spanner_v1 import types
-from google.rpc import code_pb2
-
-from spanner_sink import KeyRange, Mutation
-from spanner_sink.encoding.gather import Gather
-from spanner_sink.encoding.shape import Form
-from spanner_sink.rpc.exchange import Reply, Sessions
-from spanner_sink.rpc.reads import Reads
+from spanner_sink import FencedError, Mutation, RowRefusedError
+from spanner_sink.core import actions
+from spanner_sink.core.machine import Machine
+from spanner_sink.encoding.copying import Copier
+from spanner_sink.encoding.shape import Form, resolve
+from spanner_sink.rpc.client import Client
+from spanner_sink.rpc.connection import Connection
+from spanner_sink.rpc.exchange import Reply
+from spanner_sink.rpc.protocols import Protocols
 from spanner_sink.rpc.statuses import classify
-from spanner_sink.rpc.writes import Writes
-from spanner_sink.scheduling.scheduler import Scheduler
-from spanner_sink.writer.pipeline import Pipeline
-from spanner_sink.writer.reporter import Reporter
-from tests.simulation.histories import check, history, random_options
-from tests.simulation.model import TABLES, Model, Refused
+from spanner_sink.schema import Schema, Table
+from spanner_sink.writer.progress_table import ProgressTable
+from tests.simulation.histories import Group, check, history, members, random_options
+from tests.simulation.server import Server
 
-
-def _values(row):
-    return tuple(int(v.string_value) if v.HasField("string_value") else None for v in row.values)
-
-
-def _decode(messages):
-    for message in messages:
-        operation = message.WhichOneof("operation")
-        body = getattr(message, operation)
-        if operation != "delete":
-            for row in body.values:
-                yield Mutation(operation, body.table, tuple(body.columns), _values(row))
-            continue
-        yield from (Mutation.delete(body.table, _values(key)) for key in body.key_set.keys)
-        yield from [Mutation.delete_all(body.table)] * body.key_set.all_
-        for each in body.key_set.ranges:
-            ends = each.WhichOneof("start_key_type"), each.WhichOneof("end_key_type")
-            bounds = [_values(getattr(each, end)) for end in ends]
-            closed = [end.endswith("closed") for end in ends]
-            yield Mutation("delete_range", body.table, (), KeyRange(*bounds, *closed))
-
-
-class Server:
-    def __init__(self, rng, aborts):
-        self.model, self.rng, self.aborts = Model(), rng, aborts
-        self.sessions, self.outcomes, self.ids = set(), {}, itertools.count()
-
-    def answer(self, call):
-        name = {"StreamingRead": "Read"}.get(call.method, call.method)
-        request = getattr(types, f"{name}Request").pb().FromString(call.payload)
-        try:
-            if call.session and request.session not in self.sessions:
-                raise Refused("NOT_FOUND", "Session not found")
-            return Reply([type(m).serialize(m) for m in getattr(self, name)(request)])
-        except Refused as refusal:
-            return Reply([], classify(*refusal.args))
-
-    def CreateSession(self, request):
-        self.sessions.add(name := f"session-{next(self.ids)}")
-        return [types.Session(name=name)]
-
-    def BeginTransaction(self, request):
-        return [types.Transaction(id=b"%d" % next(self.ids), precommit_token={"seq_num": 1})]
-
-    def Commit(self, request):
-        key = request.transaction_id or next(self.ids)
-        if key not in self.outcomes:
-            self.outcomes[key] = self._try(request.mutations)
-        if self.outcomes[key]:
-            raise self.outcomes[key]
-        return [types.CommitResponse()]
-
-    def BatchWrite(self, request):
-        groups = list(enumerate(request.mutation_groups))
-        self.rng.shuffle(groups)
-        for index, group in groups:
-            code, message = (self._try(group.mutations) or Refused("OK", "")).args
-            status = {"code": getattr(code_pb2, code), "message": message}
-            yield types.BatchWriteResponse(indexes=[index], status=status)
-
-    def _try(self, mutations):
-        try:
-            if self.rng.random() < self.aborts:
-                raise Refused("ABORTED", "Transaction was aborted")
-            self.model.commit(list(_decode(mutations)))
-        except Refused as refusal:
-            return refusal
-        return None
-
-    def Read(self, request):
-        spec, wanted = TABLES[request.table], {_values(key) for key in request.key_set.keys}
-        by = spec.unique if request.index else spec.key
-        result = types.PartialResultSet()
-        for row in self.model.tables[request.table].values():
-            if tuple(row[column] for column in by) in wanted:
-                for value in (row[column] for column in request.columns):
-                    cell = {"null_value": 0} if value is None else {"string_value": str(value)}
-                    types.PartialResultSet.pb(result).values.add(**cell)
-        return [result]
+CONNECTION = Connection("projects/p/instances/i/databases/d")
 
 
 class World:
-    """Plays the dispatcher's part. Each call is delayed, and may be lost either way or be late."""
+    """Each call is delayed, and may be lost either way or be late."""
 
-    def __init__(self, rng, schema, options):
+    def __init__(self, rng, schema, trouble, losses):
         self.rng, self.now, self.events, self.serial = rng, 0.0, [], itertools.count()
-        self.trouble = rng.choice([0, 0.05, 0.2])
-        # BatchWrite cannot be fenced, so it is promised order only while every attempt is answered.
-        self.losses = 0 if options.write_method == "batch-write" else self.trouble
-        self.server, self.seen = Server(rng, self.trouble), Counter()
-        self.scheduler = Scheduler(options, rng)
-        sessions = Sessions("database", lambda: self.now)
-        self.writes = Writes(sessions, options)
-        reads = Reads(self, sessions, options, lambda _: None, rng)
-        reads.schema = lambda: schema
-        self.failures = []
-        self.pipeline = Pipeline(options, reads, self, Reporter(self.failures.append))
-
-    critical = nullcontext
-
-    @contextmanager
-    def scheduling(self):
-        yield self.scheduler
-
-    def wait_until_quiet(self):
-        while not self.scheduler.quiet:
-            self.step()
-
-    def run(self, exchanges, timeout):
-        results = []
-        for exchange in exchanges:
-            try:
-                call = next(exchange)
-                while True:
-                    # Writes go on while a read is on its way there, and back.
-                    self.steps(self.rng.randrange(3))
-                    reply = self.server.answer(call)
-                    self.steps(self.rng.randrange(3))
-                    call = exchange.send(reply)
-            except StopIteration as end:
-                results.append(end.value)
-        return results
-
-    def pump(self):
-        for request in self.scheduler.poll(self.now):
-            self.advance(request, self.writes.attempt(request), None)
-        self.seen["most in flight"] = max(
-            self.seen["most in flight"], self.scheduler.concurrency.in_flight
-        )
+        self.schema, self.losses, self.seen = schema, losses, Counter()
+        self.server, self.changes, self.writers = Server(rng, trouble), 0.0, []
 
     def later(self, mean, action):
         when = self.now + self.rng.expovariate(1 / mean)
         heapq.heappush(self.events, (when, next(self.serial), action))
 
-    def advance(self, request, exchange, reply):
-        try:
-            call = exchange.send(reply)
-        except StopIteration as end:
-            self.scheduler.settle(request, end.value, self.now)
-            self.pump()
+    def call(self, call, respond):
+        if isinstance(call, list):
+            self._call_all(call, [], respond)
             return
-
-        def respond(reply):
-            self.later(0.01, lambda: self.advance(request, exchange, reply))
-
         fate = "answered"
         if self.rng.random() < self.losses:
             fate = self.rng.choice(["request lost", "reply lost", "late", "session lost"])
@@ -175,21 +48,50 @@ class World:
         if fate == "session lost":
             self.server.sessions.clear()
         if fate in ("answered", "session lost"):
-            self.later(0.01, lambda: respond(self.server.answer(call)))
+            self.later(0.01, lambda: self.later(0.01, partial(respond, self.server.answer(call))))
             return
         if fate != "request lost":
             self.later(2 if fate == "late" else 0.001, lambda: self.server.answer(call))
-        respond(Reply([], classify("DEADLINE_EXCEEDED", "")))
+        self.later(0.01, partial(respond, Reply([], classify("DEADLINE_EXCEEDED", ""))))
+
+    def _call_all(self, calls, replies, respond):
+        if len(replies) == len(calls):
+            respond(replies)
+        else:
+            self.call(calls[len(replies)], lambda r: self._call_all(calls, [*replies, r], respond))
+
+    def run(self, exchange, timeout):
+        """As a channel, for opening a writer. Other writers' calls go on between its own."""
+        aborts, reply = self.server.aborts, None
+        try:
+            while True:
+                call = exchange.send(reply)
+                self.steps(self.rng.randrange(4))
+                self.server.aborts = 0
+                self.server.sessions.add((call[0] if isinstance(call, list) else call).resource)
+                answer = self.server.answer
+                reply = [*map(answer, call)] if isinstance(call, list) else answer(call)
+                self.server.aborts = aborts
+        except StopIteration as end:
+            return end.value
+
+    def read_schema(self, known):
+        """Now and then a table has gone, which has everything planned again."""
+        if self.rng.random() >= self.changes:
+            return known
+        self.seen["schema changes"] += 1
+        return Schema([*self.schema, Table(f"Passing{next(self.serial)}", (), ())])
 
     def step(self):
-        """Returns whether anything was left to happen."""
-        due = self.scheduler.next_time()
+        alive = [writer for writer in self.writers if writer.alive]
+        writer = min(alive, key=lambda each: each.machine.next_time(), default=None)
+        due = writer.machine.next_time() if writer else math.inf
         if self.events and self.events[0][0] <= due:
             self.now, _, action = heapq.heappop(self.events)
             action()
         elif due < math.inf:
             self.now = max(self.now, due)
-            self.pump()
+            writer.advance()
         else:
             return False
         return True
@@ -197,35 +99,158 @@ class World:
     def steps(self, count):
         return all(self.step() for _ in range(count))
 
-    def submit(self, mutations, first):
-        gathers = {}
-        for sequence, mutation in enumerate(mutations, first):
+
+class Writer:
+    """Plays the part of the driver and its caller. It stops dead when `alive` is cleared."""
+
+    def __init__(self, world, options, exactly_once=None):
+        self.world, self.protocols = world, Protocols(CONNECTION, options, lambda: world.now)
+        self.failures, self.unflushed, self.answers, self.sent = [], [], {}, []
+        self.alive, self.fenced, self.handler_queue, progress = True, False, [], None
+        if exactly_once:
+            client = Client(CONNECTION, options, world)
+            client.schema = lambda tables: world.schema
+            table = ProgressTable(client, exactly_once)
+            self.protocols.record_progress(exactly_once, table.schema)
+            progress = table.take_over(options.effective_max_in_flight)
+        self.machine = Machine(
+            options, world.schema, world.rng, has_handler=True, progress=progress
+        )
+        world.writers.append(self)
+
+    def write(self, record, position):
+        machine, accumulator = self.machine, self.machine.accumulator
+        if machine.progress:
+            machine.progress.note(accumulator.count, "feed", 3 * position)
+        accumulator.since = min(accumulator.since, self.world.now)
+        for mutation in members(record):
             form = Form.of(mutation)
-            gather = gathers.get(form) or Gather(self.pipeline.shape(form))
-            gathers.setdefault(form, gather).add(mutation.values, sequence)
-        self.pipeline.submit([gather.finish() for gather in gathers.values()])
-        self.pump()
+            known = (each for each in accumulator.contents.objects if each.form == form)
+            copier = next(known, None) or Copier(resolve(form, self.world.schema))
+            accumulator.add(copier, *copier.one(mutation.values), ("feed", position))
+        if isinstance(record, Group):
+            accumulator.group_last(len(record), ("group", position))
+
+    def flush(self):
+        number = self.machine.flush(at_once=True)
+        self.advance()
+        return number
+
+    def advance(self, done=None, result=None):
+        if not self.alive:
+            return
+        try:
+            if done:
+                self.machine.complete(done, result, self.world.now)
+            due = self.machine.poll(self.world.now)
+        except FencedError:
+            self.alive, self.fenced = False, True
+            return
+        for action in due:
+            self._perform(action)
+        seen = self.world.seen
+        seen["most in flight"] = max(seen["most in flight"], self.machine.in_flight)
+
+    def _perform(self, action):
+        world = self.world
+        if isinstance(action, actions.Compute):
+            world.later(0.001, lambda: self.advance(action, action.work()))
+        elif isinstance(action, actions.ReadSchema):
+            known = self.machine.watch.schema
+            world.later(0.02, lambda: self.advance(action, world.read_schema(known)))
+        elif isinstance(action, actions.Send | actions.Call):
+            self.sent += [world.now] * isinstance(action, actions.Send)
+            self._exchange(action, self.protocols.exchange(action), None)
+        elif isinstance(action, actions.ForHandler):
+            self.handler_queue.append(action)
+            world.later(0.02, self._handle)
+        elif isinstance(action, actions.Acknowledge):
+            for (_, position), answer in action.answers:
+                assert position not in self.answers
+                self.answers[position] = answer
+                if isinstance(answer, RowRefusedError) and answer.failure.mutation:
+                    self.failures.append(answer.failure)
+
+    def _exchange(self, action, exchange, reply):
+        if self.alive:
+            try:
+                self.world.call(exchange.send(reply), partial(self._exchange, action, exchange))
+            except StopIteration as end:
+                self.advance(action, end.value)
+
+    def _handle(self):
+        """What the handler has not flushed dies with the writer."""
+        action = self.handler_queue.pop(0)
+        if isinstance(action, actions.Report):
+            self.unflushed += action.failures
+        elif self.alive:
+            self.failures, self.unflushed = [*self.failures, *self.unflushed], []
+        self.advance(action)
+
+    def feed(self, records, start=0, stop=None):
+        rng, window = self.world.rng, self.world.rng.choice([2, 5, 30])
+        for position, record in list(enumerate(records))[start:stop]:
+            self.write(record, position)
+            if rng.random() < 1 / window:
+                self.flush() if rng.random() < 0.7 else self.advance()
+                self.world.steps(rng.choice([0, 3, 6, 30]))
+
+    def finish(self):
+        number = self.flush()
+        while self.machine.flushes_done < number:
+            assert self.world.step()
+        assert self.machine.metrics().buffered == 0
+        while self.world.step():
+            pass
+
+
+def _world(seed, schema, options):
+    rng = random.Random(seed)
+    records, options = history(rng, rng.choice([0, 0.2, 1])), random_options(rng, **options)
+    trouble = rng.choice([0, 0.05, 0.2])
+    # BatchWrite cannot be fenced, so it is promised order only while every attempt is answered.
+    world = World(rng, schema, trouble, 0 if options.write_method == "batch-write" else trouble)
+    world.changes = rng.choice([0, 0, 0.3])
+    return world, records, options
 
 
 def simulate(seed, schema, **options):
     """Runs one history and checks it. Returns counts of what happened."""
-    rng = random.Random(seed)
-    mutations, world = history(rng), World(rng, schema, random_options(rng, **options))
-    adoptions = rng.choice([0, 0, 0.5])
-    start, window = 0, rng.choice([3, 10, 60])
-    while start < len(mutations):
-        stop = start + rng.randint(1, window)
-        world.submit(mutations[start:stop], start)
-        start = stop
-        world.steps(rng.choice([0, 3, 30]))
-        world.pipeline.judge_refusals()
-        if rng.random() < adoptions:
-            world.pipeline.adopt(schema)
-    while world.steps(rng.randint(1, 10)) or world.scheduler.refused or world.events:
-        if rng.random() < adoptions / 5:
-            world.pipeline.adopt(schema)
-        world.pipeline.judge_refusals()
-    assert not world.scheduler.windows
-    assert world.scheduler.written + len(world.failures) == len(mutations)
-    check(mutations, world.failures, world.server.model.rows(), Model())
-    return world.seen + Counter(refused=len(world.failures))
+    world, records, options = _world(seed, schema, options)
+    writer = Writer(world, options)
+    writer.feed(records)
+    writer.finish()
+    groups = {at for at, record in enumerate(records) if isinstance(record, Group)}
+    assert set(writer.answers) == groups
+    assert len({failure.position for failure in writer.failures}) == len(writer.failures)
+    check(records, writer.failures, world.server.model.rows())
+    return world.seen + Counter(refused=len(writer.failures), groups=len(groups))
+
+
+def simulate_crashes(seed, schema):
+    """Writers of one name take over from each other. Some of the old ones do not know yet."""
+    world, records, options = _world(seed, schema, {})
+    rng, logged = world.rng, Counter()
+    for number in range(rng.randrange(5, 30)):
+        records.insert(rng.randrange(len(records) + 1), Mutation.insert("Log", {"N": number}))
+        logged[number] = 1
+    for crashes_left in reversed(range(rng.randint(2, 5))):
+        writer, start = Writer(world, options, "name"), 0
+        if rng.random() < 0.5:
+            [settled] = writer.machine.progress.settled()
+            start = -(-settled["feed"].first_missing() // 3) if settled else 0
+        if not crashes_left:
+            writer.feed(records, start)
+            writer.finish()
+            break
+        writer.feed(records, start, rng.randint(start, len(records)))
+        writer.flush()
+        world.steps(rng.choice([0, 5, 20, 100]))
+        writer.alive &= rng.random() < 0.3
+    assert world.server.log == logged
+    failures = [failure for each in world.writers for failure in each.failures]
+    assert not any(failure.possible_replay for failure in failures)
+    check(records, failures, world.server.model.rows())
+    assert len(world.server.progress) <= 3 * options.effective_max_in_flight + 4
+    skipped = sum(each.machine.metrics().skipped for each in world.writers)
+    return world.seen + Counter(fenced=sum(each.fenced for each in world.writers), skipped=skipped)

@@ -175,3 +175,28 @@ def test_column_changes_between_bytes_and_string(local, wire):
     wire.commit(delete("B", [2]))
     local.update_ddl("ALTER TABLE B ALTER COLUMN v STRING(9)")
     assert local.query("SELECT * FROM B") == [(1, "hi", 7)]
+
+
+@pytest.mark.parametrize(
+    "key",
+    [insert("Missing", id=1), insert("T", missing=1), insert("T", id="x"), delete("T")],
+    ids=["table", "column", "value", "empty delete"],
+)
+def test_bad_mutation_key_gets_an_answer_that_names_nothing(wire, key):
+    message = "Failed to initialize transaction due to invalid mutation key."
+    assert status_of(wire.prepare, key) == ("INVALID_ARGUMENT", message)
+
+
+def test_commit_needs_its_mutation_key_and_the_last_token(local, wire):
+    keyless = {"transaction_id": wire.call("BeginTransaction", options={"read_write": {}}).id}
+    stale = begin_by_reading(wire, "ExecuteStreamingSql", sql="SELECT 1")
+    wire.read("T", "id", transaction={"id": stale["transaction_id"]})
+    for commit in (
+        keyless,
+        stale,
+        wire.prepare(ROW) | {"precommit_token": None},
+        wire.prepare(insert("T", id=2)),
+    ):
+        assert status_of(wire.finish, commit | {"mutations": [ROW]})[0] == "FAILED_PRECONDITION"
+    assert local.rows("T") == []
+    wire.finish(begin_by_reading(wire, "ExecuteStreamingSql", sql="SELECT 1"))

@@ -7,6 +7,7 @@ import pytest
 
 from spanner_sink import Mutation
 from tests.helpers import FAMILY, KV, connect, mutations_of, rows_of, sizes, writes
+from tests.writer.support import warm_up
 
 BLOBS = "CREATE TABLE B (Id INT64 NOT NULL, Data STRING(MAX)) PRIMARY KEY (Id);"
 COLUMNS = [f"C{n}" for n in range(10)]
@@ -95,8 +96,9 @@ def test_batches_hold_neighbouring_keys(embedded):
 
 def test_parents_and_children_share_commits_that_overlap(embedded):
     local = embedded(FAMILY)
-    held = local.faults.next("Commit", times=6).hold()
     with connect(local, linger=0.5) as writer:
+        warm_up(writer, local, "F")
+        held = local.faults.next("Commit", times=6).hold()
         for key in range(1000):
             writer.write(Mutation.insert("P", {"Id": key}))
             writer.write(Mutation.insert("C", {"Id": key, "K": 0}))
@@ -104,7 +106,7 @@ def test_parents_and_children_share_commits_that_overlap(embedded):
         held.wait(6)
         held.release()
     assert len(writes(local)) <= 8
-    assert {len(mutations_of(request)) for request in writes(local)} == {3}
+    assert {len(mutations_of(request)) for request in writes(local)} == {4}
     assert len(local.rows("F")) == len(local.rows("C")) == 1000
 
 

@@ -109,7 +109,7 @@ def test_mistaken_arguments_are_named(embedded):
             (lambda: writer.write_rows("T", ["Id"], [1]), "not int"),
             (lambda: writer.write_rows("T", "Id", []), "sequence of names"),
             (lambda: writer.write_rows("T", ["Id"], [], operation="merge"), "one of insert"),
-            (lambda: writer.write_arrow("T", [1]), "not list"),
+            (lambda: writer.write_arrow("T", [1]), "not int"),
             (lambda: writer.write_arrow("T", TABLE, deletes=[True]), "one value for each row"),
             (lambda: writer.write_arrow("T", TABLE, deletes=["false"] * 3), "booleans"),
             (lambda: SpannerWriter("d"), "projects/PROJECT"),

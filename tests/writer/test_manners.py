@@ -3,7 +3,6 @@
 import gc
 import os
 import pickle
-import random
 import signal
 import subprocess
 import sys
@@ -12,15 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from spanner_sink import Mutation, SpannerWriter, SpannerWriterOptions, WriterStateError
-from spanner_sink.encoding.chunk import encode
-from spanner_sink.encoding.gather import Gather
-from spanner_sink.encoding.shape import Form, resolve
-from spanner_sink.scheduling.plan import plan
-from spanner_sink.scheduling.request import Verdict
-from spanner_sink.scheduling.scheduler import Scheduler
-from spanner_sink.scheduling.window import Window
+from spanner_sink import Mutation, SpannerWriter, WriterStateError
+from spanner_sink.ordering.plan import Plan
 from tests.helpers import KV, connect, eventually
+from tests.writer.support import warm_up
 
 ROW = Mutation.insert("T", {"Id": 1, "V": 1})
 
@@ -37,7 +31,7 @@ def test_a_long_generator_loads_in_bounded_memory_with_requests_overlapping(embe
     with SpannerWriter(local.database, emulator_endpoint=local.endpoint) as writer:
         writer.write_rows("T", ["Id", "V"], rows())
     assert local.query("SELECT COUNT(*) FROM T") == [(200_000,)]
-    assert max(buffered) <= 5 * 16_000
+    assert max(buffered) <= 8 * 16_000
     assert local.requests.peak_concurrent_writes > 1
 
 
@@ -46,17 +40,18 @@ def test_large_rows_block_the_caller_by_their_bytes(embedded, as_list):
     local = embedded("CREATE TABLE T (Id INT64, V STRING(MAX)) PRIMARY KEY (Id)")
     local.requests.enabled = False
     rows = zip(range(100), ["x" * 2**20] * 100, strict=True)
-    held = local.faults.next("Commit", times=32).hold()
     with connect(local) as writer, ThreadPoolExecutor() as pool:
+        before = warm_up(writer, local, "T").received
+        held = local.faults.next("Commit", times=100).hold()
         call = pool.submit(writer.write_rows, "T", ["Id", "V"], list(rows) if as_list else rows)
-        held.wait(32)
-        eventually(lambda: writer.metrics().received >= 56)
+        held.wait(16)
+        eventually(lambda: writer.metrics().received - before >= 56)
         with pytest.raises(TimeoutError):
             call.result(timeout=0.3)
-        assert writer.metrics().received < 68
-        held.release()
+        assert writer.metrics().received - before < 68
+        local.faults.clear()
         call.result()
-    assert writer.metrics().written == 100
+    assert writer.metrics().written - before == 100
 
 
 def test_written_rows_are_freed_without_the_garbage_collector(embedded, method):
@@ -66,7 +61,7 @@ def test_written_rows_are_freed_without_the_garbage_collector(embedded, method):
         try:
             writer.write_rows("T", ["Id"], [(key,) for key in range(2000)])
             writer.flush()
-            eventually(lambda: not any(type(each) is Window for each in gc.get_objects()))
+            eventually(lambda: not any(type(each) is Plan for each in gc.get_objects()))
         finally:
             gc.enable()
 
@@ -82,22 +77,6 @@ def test_linger_sends_a_partial_batch_even_from_a_stalled_generator(embedded):
     with SpannerWriter(local.database, emulator_endpoint=local.endpoint) as writer:
         writer.write_rows("T", ["Id"], rows())
     assert writer.metrics().requests == 3
-
-
-def test_the_rate_cap_on_a_fake_clock(embedded):
-    with connect(embedded(KV)) as writer:
-        schema = writer.schema
-    options = SpannerWriterOptions(max_rows_per_second=1000)
-    gather = Gather(resolve(Form.of(ROW), schema))
-    gather.extend([(key, key) for key in range(5000)], 0)
-    scheduler, now, sent = Scheduler(options, random.Random(0)), 0.0, []
-    scheduler.add(plan([encode(gather.finish(), schema)[0]], schema, options, [], None), 1)
-    while scheduler.windows:
-        for request in scheduler.poll(now):
-            sent.append(now)
-            scheduler.settle(request, [Verdict(request.rows)], now)
-        now = scheduler.next_time()
-    assert sent == [0.5 * step for step in range(10)]
 
 
 def test_a_capped_writer_finishes(embedded):

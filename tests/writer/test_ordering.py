@@ -7,7 +7,8 @@ import pyarrow as pa
 import pytest
 
 from spanner_sink import COMMIT_TIMESTAMP, Mutation
-from tests.helpers import FAMILY, KV, connect, eventually, rows_of, schema_reads, sizes, writes
+from tests.helpers import FAMILY, KV, connect, eventually, rows_of, sizes, writes
+from tests.writer.support import warm_up
 
 
 def upsert(key, value=0, table="T"):
@@ -41,12 +42,12 @@ def test_none_sends_one_request_at_a_time_in_order_through_retries(embedded):
     assert local.requests.peak_concurrent_writes == 1
 
 
-def test_a_hot_row_costs_a_request_per_batch(embedded):
+def test_only_the_last_write_of_a_hot_row_is_sent(embedded):
     local = embedded(KV)
-    with connect(local, linger=0.1) as writer:
+    with connect(local) as writer:
         for value in range(20_000):
             writer.write(upsert(1, value))
-    assert len(writes(local)) <= 50
+    assert (sizes(local), writer.metrics().written) == ([1, 1], 20_000)
     assert local.rows("T") == [(1, 19_999)]
 
 
@@ -82,12 +83,11 @@ def test_spellings_of_one_key_are_one_row(embedded, kind, spellings):
     assert sizes(local) == [1] * len(spellings)
 
 
-def test_an_omitted_nullable_key_is_null(embedded):
+def test_a_null_key_is_a_row_of_its_own(embedded):
     local = embedded("CREATE TABLE T (Id STRING(9), V INT64) PRIMARY KEY (Id)")
     with connect(local, write_method="batch-write") as writer:
-        writer.write(Mutation.insert_or_update("T", {"V": 1}))
-        writer.write(upsert(""))
-        writer.write(upsert(None, 2))
+        for key in (None, "", None):
+            writer.write(upsert(key))
     assert sizes(local) == [2, 1]
 
 
@@ -144,6 +144,7 @@ def test_a_unique_value_moves_between_rows_and_other_writes_overlap(local_spanne
 def test_upserts_under_a_unique_index_are_sent_side_by_side(embedded):
     local = embedded(KV + "CREATE UNIQUE INDEX ByV ON T (V)")
     with connect(local, linger=0) as writer:
+        warm_up(writer, local, "T")
         for _ in range(2):
             held = local.faults.next("Commit", times=4).hold()
             writer.write_arrow("T", pa.table({"Id": range(2000), "V": range(2000)}))
@@ -174,7 +175,7 @@ def test_a_generated_key_is_ordered_against_its_table(embedded):
     assert local.rows("T") == [(5, 6)]
 
 
-def test_an_unlisted_table_is_looked_for_once_then_ordered_against_everything(embedded):
+def test_a_synonym_is_ordered_as_its_table(embedded):
     local = embedded("CREATE TABLE T (Id INT64, V INT64, SYNONYM (Alias)) PRIMARY KEY (Id)")
     with connect(local, write_method="batch-write") as writer:
         writer.write(upsert(1, 1))
@@ -182,6 +183,5 @@ def test_an_unlisted_table_is_looked_for_once_then_ordered_against_everything(em
         writer.write(upsert(2, 3))
         writer.flush()
         writer.write(Mutation.delete("alias", 2))
-    assert schema_reads(local) == 2
-    assert sizes(local) == [1, 1, 1, 1]
+    assert sizes(local) == [2, 1, 1]
     assert local.rows("T") == [(1, 2)]

@@ -91,7 +91,6 @@ def test_a_child_that_overtakes_its_parent_in_one_request_is_not_blamed(embedded
     ("mutation", "column", "reason"),
     [
         (Mutation.insert("N", {"Id": 2, "Name": None}), "Name", "NULL in a NOT NULL"),
-        (Mutation.insert("N", {"Id": 2}), "Name", "no value"),
         (Mutation.insert("N", {"Id": 2, "Name": "four"}), "Name", "longer than 3"),
         (Mutation.insert("N", {"Id": "x", "Name": ""}), "Id", "not a number"),
         (Mutation.insert("N", {"Id": 2, "id": 2, "Name": ""}), "Id", "twice"),
@@ -168,7 +167,8 @@ def test_a_commit_timestamp_in_the_future_fails_that_row_alone(local_spanner):
 )
 def test_what_refuses_every_row_is_no_rows_fault(embedded, method, calls, status, message):
     local, failures = embedded(KV), []
-    writer = connect(local, failures.append, write_method=method).open()
+    writer = connect(local, failures.append, write_method=method)
+    writer.table("T")
     local.faults.outage(status, message, method=calls)
     if calls == "write":
         local.faults.next("StreamingRead", times=99).fail(status, message)

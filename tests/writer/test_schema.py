@@ -46,11 +46,11 @@ def test_a_wrong_column_list_is_an_error_at_the_call_and_the_writer_goes_on(embe
     assert writer.metrics().received == len(local.rows("T")) == 1
 
 
-def test_a_missing_table_stops_the_run(local_spanner):
-    writer = connect(local_spanner(KV), pytest.fail)
-    writer.write(Mutation.insert("Nowhere", {"Id": 1}))
-    with pytest.raises(SchemaError, match="Nowhere"):
-        writer.close()
+def test_a_missing_table_is_an_error_at_the_call(local_spanner):
+    with connect(local_spanner(KV), pytest.fail) as writer:
+        for mutation in (Mutation.insert("Nowhere", {"Id": 1}), Mutation.delete("Nowhere", 1)):
+            with pytest.raises(SchemaError, match="no table 'Nowhere'"):
+                writer.write(mutation)
 
 
 def test_a_new_table_or_column_is_found(embedded):

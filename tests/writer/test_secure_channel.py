@@ -99,7 +99,8 @@ def test_tokens_are_refreshed_and_never_shown(secure, trusted, caplog):
 
 def test_a_revoked_credential_stops_the_run(secure, trusted):
     fake = Fake()
-    writer = connect(secure, credentials=fake, on_failure=pytest.fail).open()
+    writer = connect(secure, credentials=fake, on_failure=pytest.fail)
+    writer.table("T")
     fake.expire()
     fake.troubles.append(exceptions.RefreshError("SECRET"))
     writer.write(Mutation.insert("T", {"Id": 1}))

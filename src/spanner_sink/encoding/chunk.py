@@ -1,12 +1,13 @@
 """Rows of one form, encoded."""
 
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from spanner_sink.encoding import arrays, wire
+from spanner_sink.encoding import arrays, texts, wire
 from spanner_sink.encoding.arrays import Vector
 from spanner_sink.encoding.checks import Invalid, Reject
 from spanner_sink.encoding.column import encode_column
@@ -31,12 +32,24 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.encoded)
 
+    def cells(self) -> Vector:
+        """How many mutations Spanner counts for each row."""
+        return np.full(len(self), self.shape.cells)
+
+    def sizes(self) -> Vector:
+        return arrays.lengths(self.encoded)
+
+    def compared(self, rows: Vector) -> dict[str, pa.Array]:
+        return {name: arrays.take(column, rows) for name, column in self.values.items()}
+
     def take(self, rows: Vector) -> "Chunk":
-        values = {name: arrays.take(column, rows) for name, column in self.values.items()}
-        return Chunk(self.shape, self.given.take(rows), arrays.take(self.encoded, rows), values)
+        encoded = arrays.take(self.encoded, rows)
+        return Chunk(self.shape, self.given.take(rows), encoded, self.compared(rows))
 
 
-def encode(given: Rows, schema: Schema) -> tuple[Chunk | None, list[FailedMutation]]:
+def encode(
+    given: Rows, schema: Schema, *, rounding: bool = False
+) -> tuple[Chunk | None, list[FailedMutation]]:
     """The rows that the schema allows, encoded, and the others with their faults."""
     shape = resolve(given.form, schema)
     if shape.fault:
@@ -50,11 +63,17 @@ def encode(given: Rows, schema: Schema) -> tuple[Chunk | None, list[FailedMutati
 
         return reject
 
+    if len(given.random_keys) != len(shape.random_keys):
+        given = replace(given, random_keys=[_random_uuids(len(given)) for _ in shape.random_keys])
     inputs = given.columns()
+    sent = [(column, inputs[at]) for at, column in shape.columns.items()]
+    sent += zip(shape.random_keys, given.random_keys, strict=True)
     compared = schema.compared_columns(shape.table) if shape.table else ()
     cells, values = [], {}
-    for at, column in shape.columns.items():
-        encoded = encode_column(inputs[at], column, rejecting(column.name))
+    for column, supplied in sent:
+        # Rounding a key could make two rows one.
+        rounds = rounding and not (shape.table and column.name in shape.table.key)
+        encoded = encode_column(supplied, column, rejecting(column.name), rounding=rounds)
         cells.append(encoded.cells)
         if column.name in compared and encoded.values is not None:
             values[column.name] = encoded.values
@@ -67,6 +86,13 @@ def encode(given: Rows, schema: Schema) -> tuple[Chunk | None, list[FailedMutati
         return chunk, []
     good = np.delete(np.arange(len(given)), list(faults))
     return chunk.take(good) if len(good) else None, _failures(given, faults)
+
+
+def _random_uuids(count: int) -> pa.Array:
+    """Of version 4, as Spanner's own are."""
+    matrix = np.frombuffer(os.urandom(16 * count), np.uint8).reshape(count, 16).copy()
+    matrix[:, 6], matrix[:, 8] = matrix[:, 6] & 0x0F | 0x40, matrix[:, 8] & 0x3F | 0x80
+    return texts.to_uuid(arrays.from_matrix(matrix), lambda rows, reason: None)
 
 
 def _assemble(shape: Shape, cells: Sequence[wire.Pieces], count: int) -> wire.Pieces:

@@ -1,7 +1,7 @@
 """Naming rows by typed value, so that two spellings of one key are one row."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -35,7 +35,9 @@ def mix(seed: Vector, words: Vector | np.uint64) -> Vector:
 class Key:
     """The values of some columns, row by row. A column that is not given is NULL."""
 
-    def __init__(self, columns: Sequence[Column], values: dict[str, pa.Array], count: int) -> None:
+    def __init__(
+        self, columns: Sequence[Column], values: Mapping[str, pa.Array], count: int
+    ) -> None:
         self.columns, self._count = columns, count
         self.values = [
             _canonical(values[c.name], c) if c.name in values else blank(c.type, count)

@@ -7,18 +7,18 @@ encodes them again.
 import json
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from spanner_sink.encoding import arrays, times
+from spanner_sink.encoding import arrays
 from spanner_sink.encoding.arrays import Vector
 from spanner_sink.encoding.column import Values
-from spanner_sink.encoding.documents import document
+from spanner_sink.encoding.scalars import to_python
 from spanner_sink.encoding.shape import Form
 from spanner_sink.mutation import FailedMutation, Mutation, Operation
 
@@ -37,6 +37,8 @@ class Rows(ABC):
     form: Form
     sequence: Vector
     """For each row, how many mutations the writer had received before it."""
+    random_keys: Sequence[pa.Array] = field(default=(), kw_only=True)
+    """The keys that the writer has made for them, which must be the same in every attempt."""
 
     def __len__(self) -> int:
         return len(self.sequence)
@@ -44,14 +46,29 @@ class Rows(ABC):
     @abstractmethod
     def columns(self) -> Sequence[Values]: ...
 
+    def take(self, rows: Vector) -> Self:
+        keys = [arrays.take(array, rows) for array in self.random_keys]
+        return replace(self, sequence=self.sequence[rows], random_keys=keys, **self._take(rows))
+
     @abstractmethod
-    def take(self, rows: Vector) -> Self: ...
+    def _take(self, rows: Vector) -> dict[str, Any]:
+        """The subclass's own fields, for just these rows."""
 
     @abstractmethod
     def values(self, row: int) -> tuple[Any, ...]: ...
 
     @abstractmethod
     def origin(self, row: int) -> Origin: ...
+
+    def by_source(self, rows: Vector) -> Iterator[tuple[str | None, Vector, Vector]]:
+        """Each source among these rows, with its rows and their positions as a failure has them."""
+        found: dict[str | None, list[tuple[int, int]]] = defaultdict(list)
+        for row, sequence in zip(rows.tolist(), self.sequence[rows].tolist(), strict=True):
+            source, position = self.origin(row)
+            found[source].append((row, sequence if position is None else position))
+        for source, pairs in found.items():
+            indices, positions = np.array(pairs).T
+            yield source, indices, positions
 
     def failure(self, row: int, **cause: Any) -> FailedMutation:
         source, position = self.origin(row)
@@ -76,8 +93,8 @@ class ObjectRows(Rows):
         flat, width = list(chain.from_iterable(rows)), self.form.width
         return [flat[at::width] for at in range(width)]
 
-    def take(self, rows: Vector) -> Self:
-        return replace(self, sequence=self.sequence[rows], rows=[self.rows[at] for at in rows])
+    def _take(self, rows: Vector) -> dict[str, Any]:
+        return {"rows": [self.rows[at] for at in rows.tolist()]}
 
     def values(self, row: int) -> tuple[Any, ...]:
         given = self.rows[row]
@@ -103,19 +120,20 @@ class ArrowRows(Rows):
     def columns(self) -> Sequence[Values]:
         return self.arrays
 
-    def take(self, rows: Vector) -> Self:
-        return replace(
-            self,
-            sequence=self.sequence[rows],
-            arrays=[arrays.take(array, rows) for array in self.arrays],
-            positions=None if self.positions is None else self.positions[rows],
-        )
+    def _take(self, rows: Vector) -> dict[str, Any]:
+        return {
+            "arrays": [arrays.take(array, rows) for array in self.arrays],
+            "positions": None if self.positions is None else self.positions[rows],
+        }
 
     def values(self, row: int) -> tuple[Any, ...]:
-        return tuple(_to_python(array[row]) for array in self.arrays)
+        return tuple(to_python(array[row]) for array in self.arrays)
 
     def origin(self, row: int) -> Origin:
         return self.source, None if self.positions is None else int(self.positions[row])
+
+    def by_source(self, rows: Vector) -> Iterator[tuple[str | None, Vector, Vector]]:
+        yield self.source, rows, (self.sequence if self.positions is None else self.positions)[rows]
 
 
 def merge_small(inputs: Sequence[ArrowRows]) -> list[ArrowRows]:
@@ -137,15 +155,3 @@ def _concatenate(group: Sequence[ArrowRows]) -> ArrowRows:
         ],
         positions=np.concatenate(positions) if positions else None,
     )
-
-
-def _to_python(scalar: pa.Scalar) -> Any:
-    """The value, losing nothing: a time that `datetime` cannot hold becomes text."""
-    kind = scalar.type
-    if scalar.is_valid and pa.types.is_list(kind):
-        return [_to_python(element) for element in scalar]
-    if scalar.is_valid and (pa.types.is_timestamp(kind) or pa.types.is_date(kind)):
-        return times.to_python(scalar)
-    if scalar.is_valid and pa.types.is_nested(kind):
-        return document(scalar.as_py(), kind)
-    return scalar.as_py()

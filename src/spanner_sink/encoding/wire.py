@@ -66,6 +66,11 @@ def _cell(value: bool | int | float | str | None) -> bytes:
     return _cell_prefix(_STRING, len(text)) + text
 
 
+def row(number: int, values: Sequence[bool | int | float | str | None]) -> bytes:
+    """One row of values that are in normal form, as a field."""
+    return field(number, b"".join(map(_cell, values)))
+
+
 _BOOL_CELLS = arrays.binary([_cell(False), _cell(True), _cell(None)])
 _SPECIAL_CELLS = arrays.binary([b"", *map(_cell, [None, math.nan, math.inf, -math.inf])])
 

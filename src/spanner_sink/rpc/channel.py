@@ -5,29 +5,43 @@ gRPC's callback thread is to finish, the channel can never be closed. So it star
 """
 
 import itertools
-import math
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import lru_cache, partial
 from queue import SimpleQueue
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 from urllib.parse import quote
 
 import grpc
 
+from spanner_sink.core.outcomes import Status
 from spanner_sink.rpc import statuses
 from spanner_sink.rpc.connection import Connection
 from spanner_sink.rpc.exchange import Call, Exchange, Reply
-from spanner_sink.scheduling.request import Status
 
 _T = TypeVar("_T")
-_Collect = Callable[[], Reply]
+_Collect = Callable[[], Any]
+_SPANNER, _ADMIN = "google.spanner.v1.Spanner", "google.spanner.admin.database.v1.DatabaseAdmin"
+# Each method's service, and the field of its request that it is routed by.
+_METHODS = {
+    "CreateSession": (_SPANNER, "database"),
+    "BeginTransaction": (_SPANNER, "session"),
+    "Commit": (_SPANNER, "session"),
+    "Rollback": (_SPANNER, "session"),
+    "BatchWrite": (_SPANNER, "session"),
+    "ExecuteStreamingSql": (_SPANNER, "session"),
+    "StreamingRead": (_SPANNER, "session"),
+    "UpdateDatabaseDdl": (_ADMIN, "database"),
+    "TestIamPermissions": (_ADMIN, "resource"),
+    "GetOperation": ("google.longrunning.Operations", "name"),
+}
 _STREAMING = ("BatchWrite", "ExecuteStreamingSql", "StreamingRead")
-_UNARY = ("CreateSession", "BeginTransaction", "Commit")
-_CALLS_PER_CHANNEL = 80  # Spanner allows 100 streams on a connection; leave room for reads.
+_USUAL_CONNECTIONS = 4  # As many as Google's Java and Go clients keep.
+_CALLS_PER_CONNECTION = 80  # Spanner allows 100 streams on a connection; leave room for reads.
+_SPARE_READERS = 16
 _OPTIONS = [
     ("grpc.max_send_message_length", -1),
     ("grpc.max_receive_message_length", -1),
@@ -52,42 +66,28 @@ class _Running(NamedTuple):
 
 
 class Channel:
-    def __init__(self, connection: Connection, most_calls: int) -> None:
+    """A small pool of connections, each made when a call first needs it."""
+
+    def __init__(self, connection: Connection, most_calls: int, *, admin: bool = False) -> None:
         self._database = connection.database
-        count = math.ceil(most_calls / _CALLS_PER_CHANNEL)
-        self._channels, self._authorize = connection.open(_OPTIONS, count)
-        self._stubs = [
-            {
-                method: (channel.unary_unary if method in _UNARY else channel.unary_stream)(
-                    f"/google.spanner.v1.Spanner/{method}", _registered_method=True
-                )
-                for method in (*_UNARY, *_STREAMING)
-            }
-            for channel in self._channels
-        ]
-        # gRPC has no callbacks for streams, so each BatchWrite is read by a thread.
-        self._readers = ThreadPoolExecutor(most_calls, "spanner-sink-stream")
+        count = max(min(most_calls, _USUAL_CONNECTIONS), -(-most_calls // _CALLS_PER_CONNECTION))
+        self._channels, self._authorize = connection.open(_OPTIONS, count, admin=admin)
+        self._stubs: dict[tuple[int, str], Any] = {}
+        # gRPC has no callbacks for streams, so each is read by a thread.
+        self._readers = ThreadPoolExecutor(most_calls + _SPARE_READERS, "spanner-sink-stream")
         self._to_start: SimpleQueue[_Running | None] = SimpleQueue()
         self._starter = threading.Thread(target=self._serve, name="spanner-sink-start", daemon=True)
         self._starter.start()
         self._client = f"1.{secrets.token_hex(8)}.{next(_clients)}"
         self._numbers = itertools.count(1)
-        self._routing: tuple[str | None, list[tuple[str, str]]] = "", []
 
-    def run(self, exchanges: Sequence[Exchange[_T]], timeout: float) -> list[_T]:
-        """Run the exchanges on this thread and return their results. Their streams overlap."""
+    def run(self, exchange: Exchange[_T], timeout: float) -> _T:
+        """Run the exchange on this thread and return its result."""
         deadline = time.monotonic() + timeout
-        results: dict[int, _T] = {}
-        replies: dict[int, Any] = dict.fromkeys(range(len(exchanges)))
-        while replies:
-            calls = {}
-            for at, reply in replies.items():
-                try:
-                    calls[at] = self._open(exchanges[at].send(reply), deadline)
-                except StopIteration as end:
-                    results[at] = end.value
-            replies = {at: collect() for at, collect in calls.items()}
-        return [results[at] for at in range(len(exchanges))]
+        call, result = _resume(exchange, None)
+        while call is not None:
+            call, result = _resume(exchange, self._open(call, deadline)())
+        return cast(_T, result)
 
     def start(
         self,
@@ -112,13 +112,12 @@ class Channel:
         # A closure that called itself would be a cycle, and keep each window until a full GC.
         exchange, deadline, done, broken = running
         try:
-            try:
-                call = exchange.send(collect()) if collect else next(exchange)
-            except StopIteration as end:
-                done(end.value)
+            call, result = _resume(exchange, collect() if collect else None)
+            if call is None:
+                done(result)
                 return
             advance = partial(self._advance, running)
-            if call.method in _STREAMING:
+            if isinstance(call, list) or call.method in _STREAMING:
                 self._readers.submit(advance, self._open(call, deadline))
             elif isinstance(ready := self._prepare(call, deadline), Reply):
                 self._readers.submit(advance, lambda: ready)
@@ -128,8 +127,11 @@ class Channel:
         except Exception as error:
             broken(error)
 
-    def _open(self, call: Call, deadline: float) -> _Collect:
+    def _open(self, call: Call | list[Call], deadline: float) -> _Collect:
         """A stream starts now; a unary call is made when it is collected."""
+        if isinstance(call, list):
+            opened = [self._open(each, deadline) for each in call]
+            return lambda: [collect() for collect in opened]
         if isinstance(ready := self._prepare(call, deadline), Reply):
             return lambda: ready
         send = partial(ready[0], call.payload, **ready[1])
@@ -137,26 +139,21 @@ class Channel:
 
     def _prepare(self, call: Call, deadline: float) -> tuple[Any, dict[str, Any]] | Reply:
         """The stub and its arguments, or the reply for a call that cannot be authorized."""
-        number = next(self._numbers)
-        lane = number % len(self._stubs)
-        request_id = "x-goog-spanner-request-id", f"{self._client}.{lane + 1}.{number}.1"
-        headers = [*self._route(call.session), request_id]
+        number, link = next(self._numbers), call.slot % len(self._channels)
+        request_id = "x-goog-spanner-request-id", f"{self._client}.{link + 1}.{number}.1"
+        headers = [*_routing(self._database, _METHODS[call.method][1], call.resource), request_id]
         if self._authorize and (status := self._authorize(headers)):
             return Reply((), statuses.classify(*status))
         arguments = {"timeout": deadline - time.monotonic(), "metadata": headers}
-        return self._stubs[lane][call.method], arguments
+        return self._stubs.get((link, call.method)) or self._stub(link, call.method), arguments
 
-    def _route(self, session: str | None) -> list[tuple[str, str]]:
-        known, headers = self._routing
-        if known != session:
-            target = f"session={quote(session)}" if session else f"database={quote(self._database)}"
-            headers = [
-                ("google-cloud-resource-prefix", self._database),
-                ("x-goog-request-params", target),
-                ("x-goog-spanner-route-to-leader", "true"),
-            ]
-            self._routing = session, headers
-        return headers
+    def _stub(self, link: int, method: str) -> Any:
+        channel = self._channels[link]
+        make = channel.unary_stream if method in _STREAMING else channel.unary_unary
+        self._stubs[link, method] = make(
+            f"/{_METHODS[method][0]}/{method}", _registered_method=True
+        )
+        return self._stubs[link, method]
 
     def close(self) -> None:
         """Cancels whatever is under way."""
@@ -165,6 +162,23 @@ class Channel:
         self._to_start.put(None)
         self._starter.join()
         self._readers.shutdown(cancel_futures=True)
+
+
+def _resume(exchange: Exchange[Any], reply: Any) -> tuple[Call | list[Call] | None, Any]:
+    """The exchange's next call, or None and its result."""
+    try:
+        return exchange.send(reply), None
+    except StopIteration as end:
+        return None, end.value
+
+
+@lru_cache(maxsize=64)
+def _routing(database: str, field: str, resource: str) -> tuple[tuple[str, str], ...]:
+    return (
+        ("google-cloud-resource-prefix", database),
+        ("x-goog-request-params", f"{field}={quote(resource)}"),
+        ("x-goog-spanner-route-to-leader", "true"),
+    )
 
 
 def _unary(result: Callable[[], bytes]) -> Reply:

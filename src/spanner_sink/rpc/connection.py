@@ -12,11 +12,12 @@ import grpc
 
 from spanner_sink.errors import ConfigurationError
 
-_SCOPES = ["https://www.googleapis.com/auth/spanner.data"]
+_SCOPE = "https://www.googleapis.com/auth/spanner."
 _DATABASE = re.compile(r"projects/[\w.:-]+/instances/[\w-]+/databases/[\w-]+", re.ASCII)
 _ADDRESS = re.compile(r"([\w.-]+|\[[0-9a-fA-F:]+\]):[0-9]{1,5}", re.ASCII)
 _TOKEN_TIMEOUT = 15  # Seconds. Every call waits while a token is fetched.
-DEFAULT_ENDPOINT = "spanner.googleapis.com:443"
+_DEFAULT_UNIVERSE = "googleapis.com"
+DEFAULT_ENDPOINT = f"spanner.{_DEFAULT_UNIVERSE}:443"
 
 Authorize = Callable[[list[tuple[str, str]]], tuple[str, str] | None]
 """Adds a token to the headers, or returns the status code and message to fail the call with."""
@@ -29,6 +30,8 @@ class Connection:
     emulator_endpoint: str | None = None
     key_file: str | os.PathLike[str] | None = None
     credentials: Any = field(default=None, repr=False)
+    database_role: str | None = None
+    universe_domain: str | None = None
 
     def __post_init__(self) -> None:
         if not _DATABASE.fullmatch(self.database):
@@ -38,6 +41,12 @@ class Connection:
             )
         if self.key_file is not None and self.credentials is not None:
             raise ConfigurationError("Give credentials or service_account_key_file, not both")
+        if not re.fullmatch(r"\w{1,128}", self.database_role or "none", re.ASCII):
+            raise ConfigurationError(
+                f"Not the name of a database role: {self.database_role!r:.200}"
+            )
+        if not re.fullmatch(r"[\w.-]+", self.universe_domain or "none", re.ASCII):
+            raise ConfigurationError(f"Not a universe domain: {self.universe_domain!r:.200}")
         _address("endpoint", self.endpoint)
         if self.emulator_endpoint is not None:
             _address("emulator_endpoint", self.emulator_endpoint)
@@ -55,26 +64,36 @@ class Connection:
         given = self.emulator_endpoint or os.environ.get("SPANNER_EMULATOR_HOST")
         return _address("SPANNER_EMULATOR_HOST", given) if given else None
 
+    @property
+    def target(self) -> str:
+        """The service's address: the endpoint if one was given, or else that of the universe."""
+        if self.endpoint == DEFAULT_ENDPOINT and self.universe_domain:
+            return f"spanner.{self.universe_domain}:443"
+        return self.endpoint
+
     def open(
-        self, options: Sequence[tuple[str, Any]], count: int
+        self, options: Sequence[tuple[str, Any]], count: int, *, admin: bool
     ) -> tuple[list[Any], Authorize | None]:
         """Channels, and what authorizes calls on them. Plaintext ones get no credential."""
         if emulator := self._emulator:
             options = [*options, ("grpc.enable_http_proxy", 0)]
             return [grpc.insecure_channel(emulator, options) for _ in range(count)], None
-        authorize, tls = self._authorizer(), grpc.ssl_channel_credentials()
-        return [grpc.secure_channel(self.endpoint, tls, options) for _ in range(count)], authorize
+        authorize, tls = self._authorizer(admin), grpc.ssl_channel_credentials()
+        return [grpc.secure_channel(self.target, tls, options) for _ in range(count)], authorize
 
-    def _authorizer(self) -> Authorize:
+    def _authorizer(self, admin: bool) -> Authorize:
         # Imported here because they are slow to load, and an emulator needs none of them.
         from google.auth import exceptions
         from google.auth.credentials import with_scopes_if_required
         from google.auth.transport.requests import Request
 
-        credentials = with_scopes_if_required(self._credentials(), _SCOPES)
+        scopes = [f"{_SCOPE}admin"] * admin + [f"{_SCOPE}data"]
+        credentials = with_scopes_if_required(self._credentials(scopes), scopes)
+        if self.universe_domain or self.endpoint == DEFAULT_ENDPOINT:
+            self._check_universe(credentials)
         request, url, lock = (
             partial(Request(), timeout=_TOKEN_TIMEOUT),
-            f"https://{self.endpoint}/",
+            f"https://{self.target}/",
             threading.Lock(),
         )
 
@@ -94,7 +113,15 @@ class Connection:
 
         return authorize
 
-    def _credentials(self) -> Any:
+    def _check_universe(self, credentials: Any) -> None:
+        """A token is never sent to a universe other than its own."""
+        ours = self.universe_domain or _DEFAULT_UNIVERSE
+        if (theirs := getattr(credentials, "universe_domain", ours)) != ours:
+            raise ConfigurationError(
+                f"The credentials belong to the universe {theirs}, not {ours}: set universe_domain"
+            )
+
+    def _credentials(self, scopes: Sequence[str]) -> Any:
         import google.auth
         from google.oauth2 import service_account
 
@@ -102,7 +129,7 @@ class Connection:
             return self.credentials
         if self.key_file is None:
             try:
-                return google.auth.default(_SCOPES)[0]
+                return google.auth.default(scopes)[0]
             except google.auth.exceptions.DefaultCredentialsError:
                 raise ConfigurationError(
                     "No application default credentials: run `gcloud auth application-default "

@@ -1,26 +1,26 @@
 """An exchange is a generator that yields calls, is sent their replies, and returns a result.
 
 Written so, a protocol reads top to bottom and yet runs on gRPC's callbacks, on a blocking caller
-or in a simulation.
+or in a simulation. A list of calls is made side by side, and answered with a list of replies.
 """
 
 from collections.abc import Callable, Generator, Sequence
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from spanner_sink.encoding.wire import field
+from spanner_sink.core.outcomes import Remedy, Status
 from spanner_sink.rpc import messages
-from spanner_sink.scheduling.request import Remedy, Status
 
 # Google's clients replace a multiplexed session well before its 28 days are up.
 _SESSION_LIFE = 7 * 86_400
-_MULTIPLEXED = b"\x30\x01"
 
 
 class Call(NamedTuple):
     method: str
-    session: str | None
-    """For routing; None routes by the database."""
+    resource: str
+    """The session, database or operation that the call is routed by."""
     payload: bytes
+    slot: int = 0
+    """Calls with the same slot use the same connection."""
 
 
 class Reply(NamedTuple):
@@ -30,14 +30,16 @@ class Reply(NamedTuple):
 
 
 _T = TypeVar("_T")
-Exchange: TypeAlias = Generator[Call, Reply, _T]
+Exchange: TypeAlias = Generator[Call | list[Call], Any, _T]
 
 
 class Sessions:
     """The one multiplexed session that all calls share."""
 
-    def __init__(self, database: str, clock: Callable[[], float]) -> None:
-        self._request = field(1, database.encode()) + field(2, _MULTIPLEXED)
+    def __init__(self, database: str, role: str | None, clock: Callable[[], float]) -> None:
+        session = {"multiplexed": True, "creator_role": role}
+        request = messages.encode("CreateSessionRequest", database=database, session=session)
+        self._create = Call("CreateSession", database, request)
         self._clock = clock
         self._name: str | None = None
         self._born = 0.0
@@ -45,18 +47,23 @@ class Sessions:
     def get(self) -> Exchange[str | Status]:
         name = self._name
         if name is None or self._clock() - self._born > _SESSION_LIFE:
-            reply = yield Call("CreateSession", None, self._request)
+            reply: Reply = yield self._create
             if reply.status:
-                # No row was sent, so none can be at fault.
-                refused = reply.status.remedy is Remedy.SPLIT
-                return reply.status._replace(remedy=Remedy.STOP) if refused else reply.status
+                return reply.status.not_about_rows()
             name = self._name = messages.parse("Session", reply.messages[0]).name
             self._born = self._clock()
         return name
 
-    def call(self, method: str, session: str, *fields: bytes | memoryview) -> Exchange[Reply]:
-        """One call whose request starts with the session, as all of Spanner's do."""
-        reply = yield Call(method, session, b"".join([field(1, session.encode()), *fields]))
-        if reply.status and reply.status.remedy is Remedy.START_OVER and self._name == session:
+    def call(self, call: Call) -> Exchange[Reply]:
+        reply: Reply = yield call
+        return self._checked(call, reply)
+
+    def call_all(self, calls: list[Call]) -> Exchange[list[Reply]]:
+        replies = yield calls
+        return list(map(self._checked, calls, replies))
+
+    def _checked(self, call: Call, reply: Reply) -> Reply:
+        lost = reply.status and reply.status.remedy is Remedy.START_OVER
+        if lost and self._name == call.resource:
             self._name = None
         return reply

@@ -1,134 +1,129 @@
-"""What a writer asks: the schema, which keys exist, and whether anything can be written."""
+"""Reads and queries, one attempt each. A failure is returned as its `Status`."""
 
-import base64
-import random
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from itertools import pairwise
+from typing import Any
 
 import pyarrow as pa
 
+from spanner_sink.core.outcomes import Remedy, Status
 from spanner_sink.encoding import arrays
 from spanner_sink.encoding.column import normal_form
-from spanner_sink.encoding.wire import field
-from spanner_sink.errors import RecoveryExhaustedError, RpcError
-from spanner_sink.options import SpannerWriterOptions
+from spanner_sink.options import RpcPriority, SpannerWriterOptions
 from spanner_sink.rpc import messages
-from spanner_sink.rpc.exchange import Exchange, Reply, Sessions
-from spanner_sink.rpc.writes import Writes, priority_field
-from spanner_sink.scheduling.pacing import retry_delay
-from spanner_sink.scheduling.request import Remedy, Request, Status
-from spanner_sink.schema import Index, Kind, Schema, Table, catalog
+from spanner_sink.rpc.exchange import Call, Exchange, Sessions
+from spanner_sink.rpc.results import Result, read_result
+from spanner_sink.schema import Index, Schema, Table, catalog
+
+Question = tuple[str, dict[str, Any]]
+"""The name of a request message, and its fields but for the session and request options."""
+
+_METHODS = {"ExecuteSqlRequest": "ExecuteStreamingSql", "ReadRequest": "StreamingRead"}
+_PRIORITIES = {None: None, RpcPriority.LOW: 1, RpcPriority.MEDIUM: 2, RpcPriority.HIGH: 3}
+_KEY_BYTES = 4 << 20  # A read request may have 10 MiB.
 
 
-class Runner(Protocol):
-    def run(self, exchanges: Sequence[Exchange[Any]], timeout: float) -> list[Any]: ...
+def request_options(options: SpannerWriterOptions, *, in_transaction: bool) -> Any:
+    tag = options.transaction_tag if in_transaction else None
+    if not (tag or options.rpc_priority):
+        return None
+    priority = _PRIORITIES[options.rpc_priority]
+    return messages.make("RequestOptions", priority=priority, transaction_tag=tag)
+
+
+def query(sql: str, **fields: Any) -> Question:
+    return "ExecuteSqlRequest", {"sql": sql, **fields}
+
+
+def keyed_reads(
+    table: str, index: str | None, keys: pa.Array, columns: Sequence[str], limit: int | None = None
+) -> list[Question]:
+    """As many reads as the keys need. Each of `keys` is a field of a KeySet."""
+    ends, fields = arrays.offsets(keys), {"table": table, "index": index, "columns": columns}
+    cuts = [*dict.fromkeys(ends.searchsorted(range(ends[0], ends[-1], _KEY_BYTES))), len(keys)]
+    key_sets = (arrays.content(keys[a:b]) for a, b in pairwise(cuts) if a < b)
+    return [("ReadRequest", fields | {"key_set": k.tobytes(), "limit": limit}) for k in key_sets]
 
 
 class Reads:
-    """Each method blocks, and retries under the same budget as a write."""
+    def __init__(self, sessions: Sessions, options: SpannerWriterOptions) -> None:
+        self._sessions = sessions
+        self._alone = request_options(options, in_transaction=False)
+        self._in_transaction = request_options(options, in_transaction=True)
 
-    def __init__(
-        self,
-        runner: Runner,
-        sessions: Sessions,
-        options: SpannerWriterOptions,
-        sleep: Callable[[float], object],
-        rng: random.Random,
-    ) -> None:
-        self._runner, self._sessions, self._sleep, self._rng = runner, sessions, sleep, rng
-        self._schedule = options.to_recovery_schedule()
-        self._timeout = options.batch_write_timeout.total_seconds()
-        self._writes = Writes(sessions, options)
-        self._priority = priority_field(options)
-
-    def schema(self) -> Schema:
-        queries = [field(3, sql.encode()) for sql in catalog.QUERIES.values()]
-        results = {}
-        replies = self._ask("ExecuteStreamingSql", queries)
-        for view, reply in zip(catalog.QUERIES, replies, strict=True):
-            if status := reply.status:
-                message = f"Cannot read the schema: {status.code}: {status.message}"
-                raise RpcError(message, status.code)
-            names, values = _result(reply)
-            rows = zip(*[iter(values)] * len(names), strict=True)
-            results[view] = [dict(zip(names, row, strict=True)) for row in rows]
-        return catalog.build_schema(results)
+    def ask(
+        self, questions: Sequence[Question], session: str | None = None
+    ) -> Exchange[list[Result | Status]]:
+        """Side by side."""
+        found = session or (yield from self._sessions.get())
+        if isinstance(found, Status):
+            return [found] * len(questions)
+        calls = []
+        for kind, fields in questions:
+            options = self._in_transaction if "transaction" in fields else self._alone
+            payload = messages.encode(kind, session=found, request_options=options, **fields)
+            calls.append(Call(_METHODS[kind], found, payload))
+        replies = yield from self._sessions.call_all(calls)
+        return [reply.status or read_result(reply.messages) for reply in replies]
 
     def lookup(
         self, table: Table, index: Index | None, keys: pa.Array, columns: Sequence[str]
-    ) -> dict[str, pa.Array] | None:
-        """See `Lookup`. A failure is no error: the writer can do without, more slowly."""
-        request = [field(3, table.name.encode()), field(4, index.name.encode() if index else b"")]
-        request += [field(5, name.encode()) for name in columns]
-        request += [field(6, arrays.content(keys.unique()).tobytes()), field(11, self._priority)]
-        [reply] = self._ask("StreamingRead", [b"".join(request)])
-        if reply.status:
-            return None
-        values, found = _result(reply)[1], {}
+    ) -> Exchange[dict[str, pa.Array] | Status | None]:
+        """These columns of the rows with these keys, in normal form; None if they are unusable."""
+        reads = keyed_reads(table.name, index.name if index else None, keys.unique(), columns)
+        values: list[list[Any]] = [[] for _ in columns]
+        for answer in (yield from self.ask(reads)):
+            if isinstance(answer, Status):
+                return answer
+            for column, more in zip(values, answer.values, strict=False):
+                column += more
         rejected: list[int] = []
-        for at, name in enumerate(columns):
-            kind, column = table.column(name).type, values[at :: len(columns)]
-            if kind.kind is Kind.BYTES:
-                column = [text if text is None else base64.b64decode(text) for text in column]
-            found[name] = normal_form(column, kind, lambda rows, _: rejected.extend(rows))
+        found = {
+            name: normal_form(column, table.column(name).type, lambda at, _: rejected.extend(at))
+            for name, column in zip(columns, values, strict=True)
+        }
         return None if rejected else found
 
-    def write_without_rows(self, request: Request) -> Status | None:
-        """How Spanner answers the request with its rows taken out."""
-
-        def exchange() -> Exchange[Reply]:
-            return Reply((), (yield from self._writes.attempt_without_rows(request)))
-
-        return self._retry(lambda: self._runner.run([exchange()], self._timeout), Remedy.YIELD)[
-            0
-        ].status
-
-    def _ask(self, method: str, requests: Sequence[bytes]) -> list[Reply]:
-        def attempt() -> list[Reply]:
-            [session] = self._runner.run([self._sessions.get()], self._timeout)
-            if isinstance(session, Status):
-                return [Reply((), session)] * len(requests)
-            calls = [self._sessions.call(method, session, request) for request in requests]
-            return self._runner.run(calls, self._timeout)
-
-        return self._retry(attempt)
-
-    def _retry(self, attempt: Callable[[], list[Reply]], *final: Remedy) -> list[Reply]:
-        """The replies, once none is a failure that trying again could mend."""
-        final, failures = (*final, Remedy.SPLIT, Remedy.STOP), 0
+    def schema(self, names: Collection[str] | None) -> Exchange[Schema | Status]:
+        """These tables and all that are tied to them, or with None the whole catalog."""
+        wanted = None if names is None else catalog.bare(names)
         while True:
-            replies = attempt()
-            failed = (reply.status for reply in replies if reply.status)
-            status = next((each for each in failed if each.remedy not in final), None)
-            if status is None:
-                return replies
-            failures += 1
-            if failures >= self._schedule.max_attempts:
-                raise RecoveryExhaustedError(
-                    f"Gave up reading from Spanner after {failures} attempts, the last ending in "
-                    f"{status.code} ({status.message})",
-                    status.code,
-                )
-            self._sleep(retry_delay(self._schedule, failures, [status], self._rng))
+            queries = catalog.queries(wanted)
+            answers = yield from self.ask([*map(query, queries.values())])
+            results: dict[str, list[catalog.Row]] = defaultdict(list)
+            hides_cascades = False
+            for view, answer in zip(queries, answers, strict=True):
+                if isinstance(answer, Result):
+                    fields = [column.name.lower() for column in answer.columns]
+                    results[view] = [dict(zip(fields, row, strict=True)) for row in answer.rows()]
+                elif view == catalog.OPTIONAL_VIEW and not answer.transient:
+                    hides_cascades = True
+                else:
+                    return answer
+            if wanted is None or (tied := catalog.with_ties(wanted, results)) == wanted:
+                break
+            wanted = tied
+        schema = catalog.build_schema(results, (), hides_cascades=hides_cascades)
+        missing = [name for name in names or () if catalog.is_name(name) and not schema.find(name)]
+        if not missing:
+            return schema
+        unlisted = yield from self._unlisted(missing, schema.postgres)
+        if isinstance(unlisted, Status):
+            return unlisted
+        return catalog.build_schema(results, unlisted, hides_cascades=hides_cascades)
 
-
-def _result(reply: Reply) -> tuple[list[str], list[Any]]:
-    """The lower-case column names, and every value of every row. Arrays are of no use to us."""
-    names: list[str] = []
-    values: list[Any] = []
-    continued = False
-    for data in reply.messages:
-        part = messages.parse("PartialResultSet", data)
-        names = names or [each.name.lower() for each in part.metadata.row_type.fields]
-        new = [_scalar(value) for value in part.values]
-        if continued and new:
-            head = new.pop(0)
-            values[-1] = head if values[-1] is None else values[-1] + head
-        values += new
-        continued = part.chunked_value or (continued and not part.values)
-    return names, values
-
-
-def _scalar(value: Any) -> Any:
-    kind = value.WhichOneof("kind")
-    return getattr(value, kind) if kind in ("string_value", "bool_value", "number_value") else None
+    def _unlisted(self, names: Sequence[str], postgres: bool) -> Exchange[list[Table] | Status]:
+        """Those of the names that can be read all the same, with the columns that the reply has."""
+        mark = '"' if postgres else "`"
+        # PostgreSQL's queries mind case, though its mutations do not.
+        spellings = sorted({*names, *map(str.lower, names)} if postgres else set(names))
+        quoted = (".".join(mark + part + mark for part in name.split(".")) for name in spellings)
+        answers = yield from self.ask([query(f"SELECT * FROM {name} LIMIT 0") for name in quoted])
+        tables = []
+        for name, answer in zip(spellings, answers, strict=True):
+            if isinstance(answer, Result):
+                tables.append(Table(name.lower(), tuple(answer.columns), ()))
+            elif answer.remedy is not Remedy.SPLIT:
+                return answer
+        return tables

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from google.rpc import code_pb2, error_details_pb2, status_pb2
 
-from spanner_sink.scheduling.request import Remedy, Status
+from spanner_sink.core.outcomes import Cause, Remedy, Status
 
 _REMEDIES = {
     "UNAVAILABLE": Remedy.BACK_OFF,
@@ -33,6 +33,7 @@ _EXCEPTIONS = [
             r"^(this |invalid |cannot (commit|use) (a )?)?transaction\b",
             Remedy.YIELD,
         ),
+        ("UNKNOWN", r"^transaction outcome unknown", Remedy.START_OVER),
         ("RESOURCE_EXHAUSTED", r"message larger than max", Remedy.SPLIT),
         ("UNIMPLEMENTED", r"for delete ranges", Remedy.SPLIT),
         (
@@ -43,20 +44,17 @@ _EXCEPTIONS = [
         ),
     ]
 ]
-ROW_CODES = ("ALREADY_EXISTS", "OUT_OF_RANGE")
-"""Any other code may also mean that the database has changed."""
 _RESOURCES = {"Session": Remedy.START_OVER, "Database": Remedy.STOP, "Instance": Remedy.STOP}
-_MISSING_NAME = re.compile(r"(table|column) not found", re.IGNORECASE)
-
-_ABOUT_A_ROW = re.compile(r"foreign key|\brow\b|parent table", re.IGNORECASE)
-
-_REASONS = {
-    "ALREADY_EXISTS": "a row with that key or unique value exists",
-    "NOT_FOUND": "the row or its parent does not exist",
-    "OUT_OF_RANGE": "a CHECK constraint or a range is violated",
-    "RESOURCE_EXHAUSTED": "too large to send",
-}
-FOREIGN_KEY_VIOLATED = "a foreign key is violated"
+# Knowing the cause of a refusal only spares the calls that would rule out the database.
+_CAUSES = [
+    (re.compile(pattern, re.IGNORECASE), cause)
+    for pattern, cause in [
+        (r"NOT_FOUND: (table|column) not found", Cause.MISSING_NAME),
+        (r"FAILED_PRECONDITION: foreign key", Cause.FOREIGN_KEY),
+        (r"ALREADY_EXISTS|OUT_OF_RANGE", Cause.ROW),
+        (r"(NOT_FOUND|FAILED_PRECONDITION): .*(foreign key|\brow\b|parent table)", Cause.ROW),
+    ]
+]
 
 
 def classify(code: str, message: str, details: Mapping[str, bytes] | None = None) -> Status:
@@ -70,25 +68,11 @@ def classify(code: str, message: str, details: Mapping[str, bytes] | None = None
         resource = error_details_pb2.ResourceInfo.FromString(data).resource_type
         remedy = _RESOURCES.get(resource.rpartition(".")[2], remedy)
     hint = error_details_pb2.RetryInfo.FromString(details.get("google.rpc.retryinfo-bin", b""))
-    return Status(code, message, remedy, hint.retry_delay.ToNanoseconds() / 1e9)
+    causes = (cause for pattern, cause in _CAUSES if pattern.match(f"{code}: {message}"))
+    delay = hint.retry_delay.ToNanoseconds() / 1e9
+    return Status(code, message, remedy, delay, next(causes, Cause.UNKNOWN))
 
 
 def classify_group(status: status_pb2.Status) -> Status:
     details = {f"{each.TypeName().lower()}-bin": each.value for each in status.details}
     return classify(code_pb2.Code.Name(status.code), status.message, details)
-
-
-def names_missing_object(status: Status) -> bool:
-    return status.code == "NOT_FOUND" and bool(_MISSING_NAME.match(status.message))
-
-
-def blames_a_row(status: Status) -> bool:
-    """Whether the refusal cannot be one that any row would get."""
-    return status.code in ROW_CODES or bool(_ABOUT_A_ROW.search(status.message))
-
-
-def reason(status: Status) -> str:
-    """A refusal's cause in words that quote no value."""
-    if status.code == "FAILED_PRECONDITION" and status.message.lower().startswith("foreign key"):
-        return FOREIGN_KEY_VIOLATED
-    return _REASONS.get(status.code, "Spanner will not store it")

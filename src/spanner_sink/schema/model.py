@@ -1,6 +1,7 @@
 """Tables and the ties between them, as far as a writer needs to know."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
@@ -8,6 +9,13 @@ from typing import Generic, TypeVar
 
 from spanner_sink.errors import SchemaError
 from spanner_sink.schema.types import ColumnType
+
+_RANDOM_UUID = re.compile(
+    r"[(\s]*(spanner\.)?(generate_uuid|new_uuid|gen_random_uuid)\s*\(\s*\)[)\s]*", re.IGNORECASE
+)
+_NEXT_VALUE = re.compile(
+    r"[(\s]*(get_next_sequence_value|nextval)\s*\([^()]*\)[)\s]*", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -18,6 +26,20 @@ class Column:
     has_default: bool = False
     generated: bool = False
     allows_commit_timestamp: bool = False
+    expression: str | None = None
+    """The text of the default value, or of a generated column's formula."""
+    identity: bool = False
+
+    @property
+    def random_uuid(self) -> bool:
+        """Whether its default is a random UUID and nothing more."""
+        return self.has_default and bool(_RANDOM_UUID.fullmatch(self.expression or ""))
+
+    @property
+    def from_sequence(self) -> bool:
+        """Whether its default is the next value of a sequence and nothing more."""
+        drawn = self.has_default and bool(_NEXT_VALUE.fullmatch(self.expression or ""))
+        return self.identity or drawn
 
     @property
     def required(self) -> bool:
@@ -58,6 +80,8 @@ class Table:
     indexes: tuple[Index, ...] = ()
     foreign_keys: tuple[ForeignKey, ...] = ()
     has_checks: bool = False
+    cascade: bool = False
+    """Whether deleting a row of `parent` deletes its rows here."""
 
     @cached_property
     def _names(self) -> "_Names[Column]":
@@ -68,6 +92,13 @@ class Table:
 
     def column(self, name: str) -> Column:
         return self._names.get(name, f"Table {self.name} has no column")
+
+    def is_derived(self, name: str) -> bool:
+        """Whether the column is generated from plain key columns alone, as a shard number is."""
+        column = self.column(name)
+        used = [*filter(None, map(self.find, re.findall(r"\w+", column.expression or "")))]
+        plain = all(each.name in self.key and not each.generated for each in used)
+        return column.generated and bool(used) and plain
 
 
 _Named = TypeVar("_Named", Column, Table)
@@ -91,9 +122,26 @@ class _Names(Generic[_Named]):
 
 
 class Schema:
-    """One reading of the catalog. It hashes by identity, so it is cheap as a cache key."""
+    """One reading of the catalog, or of some tables and all those tied to them.
 
-    def __init__(self, tables: Iterable[Table]) -> None:
+    It hashes by identity, so it is cheap as a cache key.
+    """
+
+    def __init__(
+        self,
+        tables: Iterable[Table],
+        *,
+        postgres: bool = False,
+        synonyms: Mapping[str, str] | None = None,
+        unlisted: Iterable[Table] = (),
+        hides_cascades: bool = False,
+    ) -> None:
+        self.postgres = postgres
+        self.synonyms = {name.lower(): table for name, table in (synonyms or {}).items()}
+        self.unlisted = {table.name.lower(): table for table in unlisted}
+        """Names that can be read though the catalog omits them. Only their columns are known."""
+        self.hides_cascades = hides_cascades
+        """Whether the catalog may say NO ACTION of a foreign key that cascades."""
         self._names = _Names(tables)
         self._children: dict[str, list[Table]] = {}
         self._references: dict[str, list[ForeignKey]] = {}
@@ -107,13 +155,39 @@ class Schema:
         return iter(self._names.items.values())
 
     def same_as(self, other: "Schema") -> bool:
-        return self._names.items == other._names.items
+        return self.extends(other) and other.extends(self)
+
+    def extends(self, older: "Schema") -> bool:
+        """Whether all that the older reading said still holds. This one may know more tables."""
+        return (
+            older.synonyms.items() <= self.synonyms.items()
+            and older.unlisted.items() <= self.unlisted.items()
+            and all(
+                self.find(table.name) == table
+                and self.children(table) == older.children(table)
+                and self.references(table) == older.references(table)
+                for table in older
+            )
+        )
+
+    def plus(self, other: "Schema") -> "Schema":
+        """With the tables of a reading that has none in common with this one."""
+        return Schema(
+            [*self, *other],
+            postgres=other.postgres,
+            synonyms=self.synonyms | other.synonyms,
+            unlisted=(self.unlisted | other.unlisted).values(),
+            hides_cascades=self.hides_cascades or other.hides_cascades,
+        )
+
+    def knows(self, name: str) -> bool:
+        return bool(self.find(name)) or name.lower() in self.unlisted
 
     def find(self, name: str) -> Table | None:
-        return self._names.find(name)
+        return self._names.find(self.synonyms.get(name.lower(), name))
 
     def table(self, name: str) -> Table:
-        return self._names.get(name, "The database has no table")
+        return self.find(name) or self._names.get(name, "The database has no table")
 
     def lineage(self, table: Table) -> list[Table]:
         """The table and those it is interleaved in, outermost first."""
@@ -127,6 +201,18 @@ class Schema:
     def references(self, table: Table) -> Sequence[ForeignKey]:
         """The foreign keys that point at this table."""
         return self._references.get(table.name, ())
+
+    def identity(self, table: Table) -> tuple[str, ...]:
+        """The key, less the columns that follow from the rest of it."""
+        lineage = self.lineage(table)
+        owners = (
+            next(each for each in lineage if at < len(each.key)) for at in range(len(table.key))
+        )
+        return tuple(
+            name
+            for at, (name, owner) in enumerate(zip(table.key, owners, strict=True))
+            if not owner.is_derived(owner.key[at])
+        )
 
     def compared_columns(self, table: Table) -> set[str]:
         """Those by which one row is told from, or tied to, another."""

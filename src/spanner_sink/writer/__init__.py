@@ -1,8 +1,7 @@
-"""The writer: the stages before it, joined up with threads.
+"""The machine joined to threads and the network, and the blocking writer that users hold.
 
-api (SpannerWriter) -> intake -> pipeline -> dispatcher -> Spanner
-                                    ^            |
-                                    +-- judge <--+  refusals, on to the reporter
+api or aio -> intake -> driver -> core.Machine
+                          |-> rpc, handlers, futures
 """
 
 from spanner_sink.writer.api import SpannerWriter

@@ -1,82 +1,198 @@
-"""The open window: what has been received and not yet planned."""
+"""Takes rows into the accumulator, for the blocking writer and the asyncio one alike.
 
-import math
-from collections.abc import Sequence
-from typing import Any
+Nothing here waits unless it says so. A call that cannot go ahead returns an obstacle: a blocking
+function that changes no row, to be run before trying again.
+"""
 
-import numpy as np
-import pyarrow as pa
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from math import inf
+from typing import Any, TypeAlias
 
-from spanner_sink.encoding.arrays import Vector
-from spanner_sink.encoding.gather import Gather
-from spanner_sink.encoding.rows import ArrowRows, Rows, merge_small
-from spanner_sink.encoding.shape import Form
-from spanner_sink.options import MIB, SpannerWriterOptions
+from spanner_sink.core.window import MOST_CELLS, TOO_LARGE
+from spanner_sink.encoding.copying import Copier
+from spanner_sink.encoding.shape import Form, Shape, resolve
+from spanner_sink.errors import ConfigurationError, RowRefusedError, SchemaError
+from spanner_sink.mutation import FailedMutation, Mutation, Operation
+from spanner_sink.schema import Table
+from spanner_sink.writer.driver import Driver
 
-# A window is enough full batches to fill every place in flight. Each has a fixed cost in Arrow
-# calls, hence the floor; and a few are held at once, hence the ceilings.
-_BATCHES = 32
-_FEWEST_ROWS, _MOST_ROWS = 1_000, 100_000
-# By bytes it is a quarter of that: an allocator reuses buffers of this size, but maps larger ones
-# afresh, and faulting those in would double the cost of large rows.
-_FEWEST_BYTES, _MOST_BYTES = 8 * MIB, 128 * MIB
+Obstacle: TypeAlias = Callable[[], object]
+Record: TypeAlias = tuple[str | None, int]
+_MOST_COPIERS = 4096
 
 
 class Intake:
-    """Not thread-safe: the writer's lock guards it."""
+    def __init__(self, driver: Driver) -> None:
+        self.driver, self._machine = driver, driver.machine
+        self._accumulator, self._progress = driver.machine.accumulator, driver.machine.progress
+        self._hurried = -1
 
-    def __init__(self, options: SpannerWriterOptions) -> None:
-        batches = max(_BATCHES, options.effective_max_in_flight)
-        self.most_rows = min(max(batches * options.max_batch_mutations, _FEWEST_ROWS), _MOST_ROWS)
-        quarter = batches * options.max_batch_bytes // 4
-        self.most_bytes = min(max(quarter, _FEWEST_BYTES), _MOST_BYTES)
-        # The windows in flight, some ready behind them, and some for what retries hold up.
-        self.held_rows = 3 * self.most_rows
-        self.held_bytes = min(6 * self.most_bytes, 3 * _MOST_BYTES)
-        self.received = 0
-        self.is_shut = False
-        self._clear()
+    def table(self, name: str) -> Table:
+        """Blocks if the name is new."""
+        if not self._machine.watch.schema.find(name):
+            self.driver.read_schema(name)
+        return self._machine.watch.schema.table(name)
 
-    def _clear(self) -> None:
-        self.gathers: dict[tuple[Any, ...], Gather] = {}
-        self._arrow: list[ArrowRows] = []
-        self.rows_left, self.bytes_left = self.most_rows, self.most_bytes
-        self.due = math.inf
-        """When the linger of the oldest row runs out."""
+    def shape(self, form: Form) -> Shape:
+        """Blocks if the form does not fit: before that is an error, the schema is read again."""
+        try:
+            return resolve(form, self._machine.watch.schema)
+        except SchemaError:
+            pass
+        self.driver.read_schema(form.table)
+        return resolve(form, self._machine.watch.schema)
 
-    def shut(self) -> None:
-        """Leave no room, so that a writer's fast path needs no check of its own for this."""
-        self.is_shut, self.bytes_left = True, 0
+    def copier(self, form: Form) -> Copier:
+        """Raises `SchemaError` if the form does not fit the schema as last read."""
+        copiers = self.driver.copiers
+        if copier := copiers.get(form):
+            return copier
+        shape = resolve(form, self._machine.watch.schema)
+        if len(copiers) > _MOST_COPIERS:
+            copiers.clear()
+        copier = copiers[form] = Copier(shape)
+        if not shape.fault and form.operation is not Operation.DELETE_RANGE:
+            copiers[form[:3]] = copier  # For `offer`, which has no time to make a Form.
+        return copier
 
-    @property
-    def empty(self) -> bool:
-        return self.rows_left == self.most_rows
+    def _copier(self, mutation: Mutation) -> Copier | Obstacle:
+        if not isinstance(mutation, Mutation):
+            raise ConfigurationError(f"write takes a Mutation, not {type(mutation).__name__}")
+        try:
+            return self.copier(form := Form.of(mutation))
+        except SchemaError:
+            return partial(self.shape, form)
 
-    def count(self, rows: int, size: int) -> None:
-        self.received += rows
-        self.rows_left -= rows
-        self.bytes_left -= size
+    def offer(
+        self, mutation: Mutation, source: str | None, position: int | None
+    ) -> Obstacle | None:
+        driver, accumulator = self.driver, self._accumulator
+        copier: Any = driver.copiers.get(mutation[:3]) if type(mutation) is Mutation else None
+        if copier is None or len(mutation[3]) != copier.width:
+            copier = self._copier(mutation)
+            if not isinstance(copier, Copier):
+                return copier  # type: ignore[no-any-return]
+        row, size = copier.one(mutation[3])
+        origin = None if source is None and position is None else (source, position)
+        with driver.lock:
+            if accumulator.rows_left <= 0 or accumulator.bytes_left <= 0 or driver.shut:
+                return driver.make_room
+            if self._progress:
+                self._progress.note(accumulator.count, source, position)
+            if accumulator.since == inf:
+                driver.rows_arrived()
+            accumulator.add(copier, row, size, origin)
+        return None
 
-    def add_arrow(
+    def offer_group(
         self,
-        parts: Sequence[tuple[Form, Sequence[pa.Array], Vector | None]],
-        size: int,
-        source: str | None,
-        positions: Vector | None,
-    ) -> None:
-        """Each part is a form, its columns, and which of their rows are its own (None for all)."""
-        count = len(parts[0][1][0])
-        sequence = np.arange(self.received, self.received + count)
-        for form, columns, only in parts:
-            rows = ArrowRows(form, sequence, columns, source, positions)
-            if only is None or only.all():
-                self._arrow.append(rows)
-            elif only.any():
-                self._arrow.append(rows.take(only.nonzero()[0]))
-        self.count(count, size)
+        future: Any,
+        mutations: Sequence[Mutation],
+        origin: tuple[str | None, int | None],
+        settles: Sequence[Record] | None,
+    ) -> Obstacle | None:
+        """The caller then calls `hurry`."""
+        driver, accumulator = self.driver, self._accumulator
+        if not mutations:
+            self._offer_nothing(future, settles)
+            return None
+        if len(mutations) > MOST_CELLS:
+            failure = FailedMutation(mutation=mutations[0], **TOO_LARGE.cause())
+            error = RowRefusedError(failure)
+            error.may_be_written = False
+            future.set_exception(error)
+            return None
+        copies = []
+        for mutation in mutations:
+            copier: Any = driver.copiers.get(mutation[:3]) if type(mutation) is Mutation else None
+            if copier is None or len(mutation[3]) != copier.width:
+                copier = self._copier(mutation)
+                if not isinstance(copier, Copier):
+                    return copier  # type: ignore[no-any-return]
+            copies.append((copier, *copier.one(mutation[3])))
+        with driver.lock:
+            if accumulator.full or driver.shut:
+                return driver.make_room
+            if self._progress and settles is None:
+                self._progress.note(accumulator.count, *origin)
+            elif self._progress and settles:
+                self._progress.note_settling(accumulator.count, settles)
+            driver.futures.unsettled[future] = None
+            if accumulator.since == inf:
+                driver.rows_arrived()
+            try:
+                for copier, row, size in copies:
+                    accumulator.add(copier, row, size, None if origin == (None, None) else origin)
+                accumulator.group_last(len(copies), future)
+            except BaseException as interrupt:
+                driver.fail_locked(interrupt)  # Part of a group must not be written.
+                raise
+        return None
 
-    def drain(self) -> list[Rows]:
-        gathered = (gather.finish() for gather in self.gathers.values())
-        inputs = [rows for rows in (*gathered, *merge_small(self._arrow)) if len(rows)]
-        self._clear()
-        return sorted(inputs, key=lambda rows: int(rows.sequence[0]))
+    def hurry(self) -> None:
+        """Have the machine notice that the open window is awaited. Once for each is enough."""
+        contents = self._accumulator.contents
+        if contents.first != self._hurried and contents.groups:
+            self._hurried = contents.first
+            self.driver.advance()
+
+    def skip(self, count: int) -> None:
+        with self.driver.lock:
+            self._machine.skip(count)
+
+    def _offer_nothing(self, future: Any, settles: Sequence[Record] | None) -> None:
+        if settles is None:
+            raise ConfigurationError("submit needs at least one mutation")
+        with self.driver.lock:
+            self._machine.settle(settles)
+        self.flush_later(future)
+
+    def flush_later(self, future: Any) -> None:
+        driver = self.driver
+        with driver.lock:
+            if driver.error:
+                raise driver.error
+            driver.futures.unsettled[future] = None
+            self._machine.flush(future, at_once=False)
+        driver.advance()
+
+    def offer_failure(self, failure: FailedMutation) -> Obstacle | None:
+        driver = self.driver
+        with driver.lock:
+            if driver.shut:
+                return driver.make_room
+            if self._machine.handler_is_behind:
+                return partial(driver.wait, lambda: not self._machine.handler_is_behind)
+            try:
+                self._machine.refuse(failure)
+            except RowRefusedError as error:
+                driver.fail_locked(error)
+                raise
+        driver.advance()
+        return None
+
+    def add_block(self, count: int, labels: tuple[Any, Any], add: Callable[[], None]) -> None:
+        """Blocks while there is no room. `labels` are the rows' source and positions."""
+        driver, accumulator = self.driver, self._accumulator
+        while True:
+            with driver.lock:
+                if not (accumulator.full or driver.shut):
+                    if self._progress:
+                        self._progress.note_many(accumulator.count, count, *labels)
+                    if accumulator.since == inf:
+                        driver.rows_arrived()
+                    add()
+                    break
+            driver.make_room()
+        if accumulator.full:
+            driver.advance(helping=True)
+
+
+def overcome(attempt: Callable[..., Obstacle | None], *arguments: Any) -> None:
+    while obstacle := attempt(*arguments):
+        obstacle()
+
+
+def records_of(settles: Iterable[Record] | None) -> list[Record] | None:
+    return None if settles is None else [(source, int(position)) for source, position in settles]

@@ -134,12 +134,14 @@ class Service:
         return reply
 
     def _check_mutation_key(self, mutation: Any) -> None:
+        """Spanner gives one answer, with no name in it, whatever is wrong with the key."""
         try:
-            parse_mutation(self._storage.schema, mutation)
-        except Refusal as refusal:
-            if refusal.code == Code.FAILED_PRECONDITION:
-                refusal.code = Code.INVALID_ARGUMENT
-            raise
+            operation, _, _, body = parse_mutation(self._storage.schema, mutation)
+            valid = operation != "delete" or bool(body.keys or body.ranges)
+        except Refusal:
+            valid = False
+        if not valid:
+            raise invalid("Failed to initialize transaction due to invalid mutation key.")
 
     def _begin(self, session: Session, options: Any) -> Begun:
         mode = options.WhichOneof("mode")
@@ -172,15 +174,14 @@ class Service:
             raise precondition("Cannot commit or rollback a read-only transaction.")
         if begun.outcome is None:
             if not begun.holds_token(request):
-                if not begun.token_number:
-                    begun.new_token()
-                elif not begun.asks_again:
+                if not begun.asks_again:
                     raise precondition("The commit lacks its transaction's last precommit token.")
                 # The mutations are kept, and Google's clients do not send them again.
                 begun.buffered = begun.buffered or list(request.mutations)
                 return pb.CommitResponse(precommit_token=begun.token)
             mutations = [*begun.buffered, *request.mutations]
             try:
+                begun.check_mutation_key(mutations)
                 begun.check_reads()
                 begun.end(self._apply(session, mutations))
             except Refusal as refusal:

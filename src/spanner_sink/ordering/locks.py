@@ -14,9 +14,9 @@
 from collections.abc import Sequence
 
 from spanner_sink.encoding.identity import label
-from spanner_sink.scheduling.effects import Effects, unique_indexes
-from spanner_sink.scheduling.entries import Entries
-from spanner_sink.scheduling.unique import Claim
+from spanner_sink.ordering.effects import Effects, unique_indexes
+from spanner_sink.ordering.entries import Entries
+from spanner_sink.ordering.unique import Claim
 from spanner_sink.schema import ForeignKey, Index, Schema, Table
 
 SHARED, EXCLUSIVE = 0, 1

@@ -12,7 +12,7 @@ import numpy as np
 
 from spanner_sink.encoding.arrays import Vector
 from spanner_sink.encoding.chunk import Chunk
-from spanner_sink.encoding.identity import Key
+from spanner_sink.encoding.identity import Key, mix
 from spanner_sink.encoding.shape import DELETES
 from spanner_sink.mutation import Operation
 from spanner_sink.schema import Column, ForeignKey, Index, Kind, Schema, Table
@@ -37,7 +37,7 @@ class Removal(NamedTuple):
     direct: bool
     """Whether the way to it is all interleaving, so that locks on key prefixes cover it."""
     declared: bool
-    """Whether every foreign key on the way says CASCADE. Some emulators never say so."""
+    """Whether every foreign key on the way may cascade."""
 
 
 @lru_cache(maxsize=1024)
@@ -46,7 +46,8 @@ def _removals(schema: Schema, name: str) -> tuple[Removal, ...]:
     for table, _, direct, declared in found:
         reached = [Removal(child, None, direct, declared) for child in schema.children(table)]
         for key in schema.references(table):
-            reached.append(Removal(schema.table(key.table), key, False, declared and key.cascade))
+            cascades = declared and (key.cascade or schema.hides_cascades)
+            reached.append(Removal(schema.table(key.table), key, False, cascades))
         found += [each for each in reached if each not in found]
     return tuple(found)
 
@@ -60,6 +61,12 @@ class Effects:
         self.deletes = self.operation in DELETES
         self.creates = not self.deletes and self.operation is not Operation.UPDATE
         self.lineage = schema.lineage(table)
+        self._drawn = {
+            name
+            for name in table.key
+            if self.creates and name not in chunk.values and table.column(name).from_sequence
+        }
+        """The key columns that a sequence will fill, making each row a new one."""
         self._written: dict[tuple[str, ...], Written] = {}
         self._hashes: dict[tuple[str, ...], Vector] = {}
 
@@ -79,23 +86,32 @@ class Effects:
             return False
         if column.name in self.chunk.values:
             return True
-        resets = self.operation in _WHOLE_ROW or column.name in self.table.key
-        return resets and not (column.has_default or column.generated)
+        return self.operation in _WHOLE_ROW and not (column.has_default or column.generated)
 
     def hashes(self, names: tuple[str, ...], *space: str) -> Vector:
         if (*names, "", *space) not in self._hashes:
             self._hashes[*names, "", *space] = self.written(names).key.hashes(*space)
         return self._hashes[*names, "", *space]
 
-    @property
+    @cached_property
     def named(self) -> Vector:
-        """Whether the writer can tell which row each mutation is for."""
-        return self.written(self.table.key).known
+        """Whether the writer can tell each mutation's row from every other."""
+        return self.written(self._given_identity(self.table)).known
+
+    def _given_identity(self, of: Table) -> tuple[str, ...]:
+        identity = self.schema.identity(of)
+        pairs = zip(self.table.key, of.key, strict=False)
+        return tuple(
+            ours for ours, theirs in pairs if theirs in identity and ours not in self._drawn
+        )
 
     def row_hashes(self, of: Table | None = None) -> Vector:
         """Each mutation's row, or that row's ancestor in the given table."""
         of = of or self.table
-        return self.hashes(self.table.key[: len(of.key)], "row", of.name)
+        hashes = self.hashes(self._given_identity(of), "row", of.name)
+        if self._drawn.intersection(self.table.key[: len(of.key)]):
+            return mix(hashes, (self.chunk.given.sequence + 1).astype(np.uint64))
+        return hashes
 
     def overwrites(self, names: Sequence[str]) -> bool:
         """Whether an existing row may lose the values it has in these columns."""
@@ -111,7 +127,7 @@ class Effects:
         """Whether a row may gain values in these columns."""
         return not self.deletes and (self.creates or self.overwrites(names))
 
-    def _leaves_null(self, names: Sequence[str]) -> bool:
+    def leaves_null(self, names: Sequence[str]) -> bool:
         """Whether all that an upsert can do to these columns is give a new row a NULL in them."""
         others = [self.table.column(name) for name in names if name not in self.table.key]
         untouched = self.operation is Operation.INSERT_OR_UPDATE and not self.overwrites(names)
@@ -126,7 +142,7 @@ class Effects:
         if not self.sets(names):
             return none, none
         key, known = self.written(names)
-        if self._leaves_null(names):
+        if self.leaves_null(names):
             known = ~none
         return known if nulls else known & ~key.has_null(), ~known
 

@@ -1,4 +1,4 @@
-"""Python rows gathered by form until there are enough to encode a column at a time."""
+"""The writer's own copy of Python rows, so that the caller may go on to change them."""
 
 from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import suppress
@@ -9,7 +9,7 @@ import numpy as np
 
 from spanner_sink.encoding.checks import BadValue
 from spanner_sink.encoding.documents import json_text
-from spanner_sink.encoding.rows import JsonText, ObjectRows, Origin
+from spanner_sink.encoding.rows import JsonText
 from spanner_sink.encoding.shape import Shape
 from spanner_sink.errors import ConfigurationError
 from spanner_sink.schema import ColumnType, Kind
@@ -29,8 +29,8 @@ def row_values(row: Any) -> tuple[Any, ...]:
     return tuple(row)
 
 
-class Gather:
-    """Takes its own copy of whatever the caller could change after `write` returns."""
+class Copier:
+    """Copies rows of one form, and says about how many bytes they hold."""
 
     def __init__(self, shape: Shape) -> None:
         self.form = shape.form
@@ -43,31 +43,21 @@ class Gather:
             if column.type.array or column.type.kind in _MUTABLE
         ]
         self._row_bytes = _CELL_BYTES * self.width
-        self._rows: list[tuple[Any, ...]] = []
-        self._sequence: list[int] = []
-        self.origins: dict[int, Origin] = {}
 
-    def add(self, row: tuple[Any, ...], sequence: int) -> int:
-        """Returns about how many bytes the row holds."""
+    def one(self, row: tuple[Any, ...]) -> tuple[tuple[Any, ...], int]:
         size = self._row_bytes
         if self._mutable:
             row, size = self._copy(row)
         for at in self._long:
             size += length_hint(row[at])
-        self._rows.append(row)
-        self._sequence.append(sequence)
-        return size
+        return row, size
 
-    def extend(self, rows: Sequence[tuple[Any, ...]], sequence: int) -> int:
+    def many(self, rows: Sequence[tuple[Any, ...]]) -> tuple[Sequence[tuple[Any, ...]], int]:
         if self._mutable:
-            return sum(self.add(row, sequence + at) for at, row in enumerate(rows))
-        self._rows.extend(rows)
-        self._sequence.extend(range(sequence, sequence + len(rows)))
+            copies = [*map(self.one, rows)]
+            return [row for row, _ in copies], sum(size for _, size in copies)
         text = sum(sum(map(length_hint, map(itemgetter(at), rows))) for at in self._long)
-        return self._row_bytes * len(rows) + text
-
-    def finish(self) -> ObjectRows:
-        return ObjectRows(self.form, np.array(self._sequence, np.int64), self._rows, self.origins)
+        return rows, self._row_bytes * len(rows) + text
 
     def _copy(self, row: tuple[Any, ...]) -> tuple[tuple[Any, ...], int]:
         values, size = list(row), self._row_bytes

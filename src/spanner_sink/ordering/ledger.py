@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from spanner_sink.encoding.arrays import Vector
-from spanner_sink.scheduling.entries import Entries, flags_by_resource, run_starts, spread
-from spanner_sink.scheduling.locks import EXCLUSIVE
+from spanner_sink.ordering.entries import Entries, flags_by_resource, run_starts, spread
+from spanner_sink.ordering.locks import EXCLUSIVE
 
 # A lock is packed as resource, row, exclusive in one word, since plain words sort fastest.
 ROW_BITS = 20
