@@ -155,14 +155,3 @@ _numbers = json.JSONDecoder(parse_int=_check_number, parse_float=_check_number).
 
 def _check_numbers(document: bytes) -> None:
     _numbers(document.decode())
-
-
-def document(value: Any, kind: pa.DataType) -> Any:
-    """The value with its maps, which Arrow gives as lists of pairs, made objects."""
-    if value is None or not pa.types.is_nested(kind):
-        return value
-    if pa.types.is_map(kind):
-        return {key: document(item, kind.item_type) for key, item in value}
-    if pa.types.is_struct(kind):
-        return {part.name: document(value[part.name], part.type) for part in kind}
-    return [document(item, kind.value_type) for item in value] if kind.num_fields == 1 else value
