@@ -56,6 +56,9 @@ _OPTIONS = [
     ("SingleThreadedUnaryStream", 1),  # A stream is driven by its reader, with no callback thread.
 ]
 _clients = itertools.count(1)
+# An interrupt can leave the main thread holding a gRPC channel's lock, and any other thread that
+# then collected the channel would wait for it for ever. So such channels are never collected.
+_interrupted: list[object] = []
 
 
 class _Running(NamedTuple):
@@ -85,8 +88,12 @@ class Channel:
         """Run the exchange on this thread and return its result."""
         deadline = time.monotonic() + timeout
         call, result = _resume(exchange, None)
-        while call is not None:
-            call, result = _resume(exchange, self._open(call, deadline)())
+        try:
+            while call is not None:
+                call, result = _resume(exchange, self._open(call, deadline)())
+        except (KeyboardInterrupt, SystemExit):
+            _interrupted.append(self._channels)
+            raise
         return cast(_T, result)
 
     def start(
