@@ -120,6 +120,7 @@ def nest(array, depth):
     [
         (pa.array([[1.0], [float("nan")]]), "NaN"),
         (pa.array([[("a", 1)], [("a", 1), ("a", 2)]], pa.map_(pa.string(), pa.int8())), "repeats"),
+        (struct(pa.array([0, 2**30], pa.date32())), "years"),
         (struct(pa.array([0, -1], pa.int32()).view(pa.time32("s"))), "time of day"),
         (pa.array([None, b"{}"]), "binary given"),
         (nest(pa.array([None, [1]]), 80), "80 deep"),

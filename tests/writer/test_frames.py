@@ -1,4 +1,4 @@
-"""A pandas frame arrives as it is, whatever Arrow would have made of it."""
+"""Frames and dicts arrive as they are, whatever Arrow would have made of them."""
 
 from datetime import date, datetime
 from decimal import Decimal
@@ -6,10 +6,12 @@ from uuid import UUID
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 
-from spanner_sink import ConfigurationError
+from spanner_sink import ConfigurationError, SpannerWriter
+from spanner_sink.encoding import streams
 from tests.helpers import KV, connect
 
 ID = UUID(int=1)
@@ -75,9 +77,47 @@ def test_a_struct_is_copied(embedded):
     assert local.rows("T") == [(1, '{"q":1}')]
 
 
+@pytest.mark.parametrize("given", [list, iter])
+def test_a_dict_writes_only_the_columns_that_it_names(embedded, given):
+    local = embedded("CREATE TABLE T (Id INT64, A INT64, B FLOAT64) PRIMARY KEY (Id)")
+    with connect(local) as writer:
+        writer.write_arrow("T", given([]))
+        alike = [{"Id": 1, "A": 2**53 + 1, "B": 0.5}, {"B": 1, "A": 2.0, "Id": 2}]
+        writer.write_arrow("T", given(alike))
+        writer.write_arrow("T", given([{"Id": 1, "B": 9}, {"Id": 2, "A": None}]))
+    assert local.rows("T") == [(1, 2**53 + 1, 9), (2, None, 1)]
+
+
+def test_a_lazy_frame_is_run_a_part_at_a_time(embedded, monkeypatch):
+    monkeypatch.setattr(streams, "_POLARS_ROWS", 10)
+    local = embedded("CREATE TABLE T (Id INT64, V STRING(MAX)) PRIMARY KEY (Id)")
+    query = pl.LazyFrame({"Id": range(50)}).filter(pl.col("Id") % 2 == 0)
+    query = query.with_columns(V=pl.col("Id").cast(pl.String).cast(pl.Categorical))
+    assert max(map(len, streams.open_stream(query)[1])) <= 10
+    with connect(local) as writer:
+        writer.write_arrow("T", query)
+    assert local.rows("T") == [(each, str(each)) for each in range(0, 50, 2)]
+
+
+def test_rounding_on_request_spares_the_key(embedded):
+    local, failures = embedded("CREATE TABLE T (Id NUMERIC, V NUMERIC) PRIMARY KEY (Id)"), []
+    with connect(local, failures.append, round_numbers=True) as writer:
+        writer.write_arrow("T", pd.DataFrame({"Id": [0.3, 0.1 + 0.2], "V": [2 / 3, 1.0]}))
+    assert local.rows("T") == [(Decimal("0.3"), Decimal("0.666666667"))]
+    assert [each.column for each in failures] == ["Id"]
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_text_that_is_not_json_is_refused_by_column(embedded, dry_run):
+    local, failures = embedded("CREATE TABLE T (Id INT64, V JSON) PRIMARY KEY (Id)"), []
+    how = {"emulator_endpoint": local.endpoint, "on_failure": failures.append, "dry_run": dry_run}
+    with SpannerWriter(local.database, **how) as writer:
+        writer.write_arrow("T", pa.table({"Id": [1, 2], "V": ["{}", "{'a': 1}"]}))
+    assert [(f.position, f.column, f.reason) for f in failures] == [(1, "V", "not valid JSON")]
+
+
 def polars_objects():
-    polars = pytest.importorskip("polars")
-    return polars.DataFrame({"Id": [1], "V": polars.Series([b"abc"], dtype=polars.Object)})
+    return pl.DataFrame({"Id": [1], "V": pl.Series([b"abc"], dtype=pl.Object)})
 
 
 @pytest.mark.parametrize(
@@ -85,7 +125,10 @@ def polars_objects():
     [
         (lambda: pd.DataFrame({"Id": [1, 2]}), {"deletes": [False] * 3}, "one value for each row"),
         (lambda: pa.chunked_array([[1]]), {}, "ChunkedArray"),
-        (polars_objects, {}, "type Object"),
+        (polars_objects, {}, "'V' is of type Object"),
+        (lambda: polars_objects().lazy(), {}, "'V' is of type Object"),
+        (lambda: pl.DataFrame({"Id": [1]}, {"Id": pl.Int128}), {}, "'Id' is of type Int128"),
+        (lambda: [{"Id": 1}, (2,)], {}, "dicts, not tuple; see write_rows"),
     ],
 )
 def test_what_cannot_be_written_is_named(embedded, make, arguments, message):
