@@ -16,6 +16,8 @@ class WriterMetrics:
     """Mutations received and not yet settled, those in flight included."""
     retried: int = 0
     """Mutations sent again after a transient failure, counted once per resend."""
+    possibly_repeated: int = 0
+    """Those of them sent afresh though an earlier attempt may have been applied."""
     requests: int = 0
     """Commit and BatchWrite requests sent."""
     bytes: int = 0

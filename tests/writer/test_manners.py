@@ -174,3 +174,36 @@ def test_ctrl_c_does_not_wait_for_spanner_and_says_what_is_left(embedded, method
         writer.write(ROW)
     assert "not confirmed as written: 1" in caplog.text
     assert all(not each.name.startswith("spanner-sink") for each in threading.enumerate())
+
+
+def test_one_writer_serves_many_with_blocks_side_by_side_and_in_turn(embedded):
+    local = embedded(KV)
+    writer = connect(local)
+
+    def task(key):
+        with writer:
+            writer.write(Mutation.insert("T", {"Id": key}))
+        assert (key, None) in local.rows("T")
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(task, range(24)))
+    task(24)
+    with pytest.raises(WriterStateError, match="closed"):
+        writer.write(ROW)
+
+
+@pytest.mark.parametrize("ending", ["pool.terminate()", "pool.close()"])
+def test_a_pool_worker_that_never_closes_its_writer_still_flushes(embedded, ending):
+    local = embedded(KV)
+    script = f"""if True:
+        import multiprocessing, pickle, sys
+        writer = pickle.load(sys.stdin.buffer)
+        def task(key):
+            writer.write_rows("T", ["Id"], [(key,)])
+        pool = multiprocessing.get_context("fork").Pool(2)
+        pool.map(task, range(10))
+        {ending}
+        pool.join()
+    """
+    assert "SpannerWriter" not in in_a_new_process(script, pickle.dumps(connect(local)))[1]
+    assert len(local.rows("T")) == 10

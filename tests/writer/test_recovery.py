@@ -1,6 +1,9 @@
 """Transient failures are retried within a budget, and never reach the failure handler."""
 
+import itertools
 import time
+import uuid
+from collections import defaultdict
 
 import pytest
 
@@ -159,3 +162,58 @@ def test_requests_in_flight_shrink_under_overload_and_grow_back(embedded):
         writer.write_rows("T", ["Id"], [(n,) for n in range(100)])
     assert writer.metrics().in_flight_limit == 8
     assert local.requests.peak_concurrent_writes <= 8
+
+
+@pytest.mark.parametrize("operation", ["insert", "insert_or_update", "replace"])
+def test_rows_with_random_keys_are_not_doubled_when_an_outcome_is_lost(embedded, operation):
+    local = embedded(
+        "CREATE TABLE T (Id STRING(36) DEFAULT (GENERATE_UUID()), V INT64) PRIMARY KEY (Id)"
+    )
+    local.faults.next("Commit").lose_reply()
+    local.faults.next("Commit").fail("NOT_FOUND", "Session not found")
+    with connect(local, pytest.fail) as writer:
+        writer.write_rows("T", ["V"], [(n,) for n in range(500)], operation=operation)
+    keys, values = zip(*local.rows("T"), strict=True)
+    assert sorted(values) == list(range(500))
+    assert {uuid.UUID(key).version for key in keys} == {4}
+
+
+def test_a_forgotten_outcome_is_sent_afresh_counted_and_logged(embedded, caplog):
+    local = embedded(KV)
+    local.faults.next("Commit").forget_outcome(applied=True)
+    with connect(local, recovery_max_attempts=2) as writer:
+        writer.write_rows("T", ["Id"], [(1,), (2,)])
+    assert (writer.metrics().possibly_repeated, len(local.rows("T"))) == (2, 2)
+    assert "2 mutations are sent again" in caplog.text
+
+
+def test_after_an_abort_the_next_transaction_names_the_last(embedded):
+    local = embedded(KV)
+    local.faults.next("Commit").fail("ABORTED")
+    with connect(local) as writer:
+        writer.write(ROW)
+    begins = local.requests.messages("BeginTransaction")
+    named = [each.options.read_write.multiplexed_session_previous_transaction_id for each in begins]
+    assert named == [b"", writes(local)[0].transaction_id]
+
+
+def test_other_traffics_aborts_do_not_slow_the_writer_down(embedded):
+    local, turns = embedded(KV), itertools.count()
+    local.faults.next("Commit", 99, when=lambda _: next(turns) % 20 == 0).fail("ABORTED")
+    with connect(local, max_batch_mutations=1, max_in_flight=16) as writer:
+        writer.write_rows("T", ["Id"], [(n,) for n in range(200)])
+    assert writer.metrics().errors["ABORTED"] >= 10
+    assert writer.metrics().in_flight_limit == 16
+
+
+def test_a_transactions_calls_use_one_connection_of_a_pool(embedded):
+    local = embedded(KV)
+    with connect(local, max_batch_mutations=1) as writer:
+        writer.write_rows("T", ["Id"], [(n,) for n in range(40)])
+    links = defaultdict(set)
+    for name, message, metadata in local.requests:
+        if name in ("BeginTransaction", "Commit"):
+            mutation = message.mutations[0] if name == "Commit" else message.mutation_key
+            links[str(mutation)].add(dict(metadata)["x-goog-spanner-request-id"].split(".")[3])
+    assert {len(each) for each in links.values()} == {1}
+    assert set.union(*links.values()) == set("1234")

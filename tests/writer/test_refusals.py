@@ -1,6 +1,7 @@
 """Only a bad row is blamed."""
 
 import logging
+import threading
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 from spanner_sink import (
     COMMIT_TIMESTAMP,
+    ConfigurationError,
     DeadLetters,
     Mutation,
     RowRefusedError,
@@ -16,7 +18,7 @@ from spanner_sink import (
     SchemaError,
     WriterStateError,
 )
-from tests.helpers import FAMILY, KV, connect, writes
+from tests.helpers import FAMILY, KV, connect, eventually, writes
 
 NAMES = "CREATE TABLE N (Id INT64 NOT NULL, Name STRING(3) NOT NULL) PRIMARY KEY (Id);"
 CHECKED = "CREATE TABLE T (Id INT64, V INT64, CHECK (V >= 0)) PRIMARY KEY (Id);"
@@ -241,3 +243,81 @@ def test_dead_letters_are_on_disk_when_flush_returns(embedded, method, tmp_path)
         2,
         0,
     )
+
+
+@pytest.mark.parametrize("status", ["OUT_OF_RANGE", "ALREADY_EXISTS", "INVALID_ARGUMENT"])
+def test_a_batch_write_that_fails_as_a_whole_blames_no_row(embedded, status):
+    local = embedded(KV)
+    writer = connect(local, pytest.fail, write_method="batch-write")
+    local.faults.outage(status, "The row quota is spent", method="BatchWrite")
+    writer.write_rows("T", ["Id"], [(n,) for n in range(20)])
+    with pytest.raises(RpcError, match=status):
+        writer.close()
+
+
+def test_a_bad_value_that_spanner_refuses_at_begin_is_blamed_alone(embedded):
+    local, failures = embedded(KV), []
+    bad = local.faults.next("BeginTransaction", 99, when=lambda r: "13" in str(r.mutation_key))
+    bad.fail("INVALID_ARGUMENT", "Failed to initialize transaction")
+    with connect(local, failures.append) as writer:
+        writer.write_rows("T", ["Id"], [(13,), (14,)])
+    assert ([each.position for each in failures], local.rows("T")) == ([0], [(14, None)])
+
+
+def test_a_cascade_does_not_hide_an_earlier_violation(local_spanner):
+    local = local_spanner("""
+        CREATE TABLE P (Id INT64) PRIMARY KEY (Id);
+        CREATE TABLE Q (Id INT64) PRIMARY KEY (Id);
+        CREATE TABLE C (Id INT64, P INT64, Q INT64,
+            FOREIGN KEY (P) REFERENCES P (Id) ON DELETE CASCADE,
+            FOREIGN KEY (Q) REFERENCES Q (Id)) PRIMARY KEY (Id)""")
+    failures = []
+    with connect(local, failures.append) as writer:
+        writer.write_rows("P", ["Id"], [(1,), (2,)])
+        writer.write(Mutation.insert("C", {"Id": 1, "P": 2}))
+        writer.flush()
+        writer.write(Mutation.update("C", {"Id": 1, "P": 1, "Q": 404}))
+        writer.write(Mutation.delete("P", 1))
+    assert [each.operation for each in failures] == ["update"]
+    assert local.rows("C") == [(1, 2, None)]
+
+
+def test_the_blocking_writer_refuses_an_async_handler(embedded):
+    async def handler(failure):
+        pass
+
+    local = embedded(KV)
+    with pytest.raises(ConfigurationError, match="AsyncSpannerWriter"):
+        connect(local, handler)
+    writer = connect(local, lambda failure: handler(failure))
+    writer.write(Mutation.insert("T", {"Id": "x"}))
+    with pytest.raises(ConfigurationError, match="AsyncSpannerWriter"):
+        writer.close()
+    assert writer.metrics().refused == 0
+
+
+def test_a_slow_handler_holds_up_nobody_elses_rows(embedded):
+    local, entered, leave = embedded(KV), threading.Event(), threading.Event()
+    with connect(local, lambda _: (entered.set(), leave.wait(60)), linger=0) as writer:
+        writer.write(Mutation.insert("T", {"Id": "x"}))
+        assert entered.wait(30)
+        writer.write(Mutation.insert("T", {"Id": 1}))
+        assert writer.submit(Mutation.insert("T", {"Id": 2})).result(30)
+        flushed = writer.flush(wait=False)
+        eventually(lambda: len(local.rows("T")) == 2)
+        assert not flushed.done()
+        leave.set()
+
+
+@pytest.mark.parametrize("call", ["flush", "close"])
+def test_a_handler_whose_flush_uses_the_writer_gets_an_error(embedded, call):
+    class Handler(list):
+        __call__ = list.append
+
+        def flush(self):
+            getattr(writer, call)()
+
+    writer = connect(embedded(KV), Handler())
+    writer.write(Mutation.insert("T", {"Id": "x"}))
+    with pytest.raises(WriterStateError, match="handler"):
+        writer.close()

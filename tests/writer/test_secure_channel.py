@@ -21,6 +21,7 @@ from spanner_sink import (
     SpannerWriter,
     SpannerWriterOptions,
 )
+from spanner_sink.rpc.connection import Connection
 from tests.helpers import KV, QUICK
 
 OPTIONS = SpannerWriterOptions(**QUICK, recovery_max_attempts=3)
@@ -152,3 +153,13 @@ def test_an_emulator_turns_credentials_off(embedded, monkeypatch, by_variable):
         local, credentials=fake, emulator_endpoint=None if by_variable else local.endpoint
     ):
         assert (tokens(local), fake.issued) == ([None], 0)
+
+
+def test_a_token_goes_only_to_its_own_universe(secure, trusted):
+    fake = Fake()
+    with pytest.raises(ConfigurationError, match=r"universe googleapis\.com, not example\.invalid"):
+        connect(secure, credentials=fake, universe_domain="example.invalid").open()
+    assert fake.issued == 0
+    fake._universe_domain = "example.invalid"
+    connect(secure, credentials=fake, universe_domain="example.invalid").open().close()
+    assert Connection(secure.database, universe_domain="a.b").target == "spanner.a.b:443"

@@ -204,6 +204,7 @@ class Machine:
             skipped=counts.skipped,
             buffered=received - counts.written - refused - counts.skipped,
             retried=self._scheduler.retried,
+            possibly_repeated=counts.possibly_repeated,
             requests=counts.requests,
             bytes=counts.bytes,
             in_flight=throttle.in_flight,

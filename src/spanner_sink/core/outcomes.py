@@ -106,3 +106,6 @@ class Outcome(NamedTuple):
 
     verdicts: Sequence[Verdict]
     commit: Commit = Commit()
+    """Not used by BatchWrite."""
+    unknowable: Sequence[Vector] = ()
+    """Rows that this attempt or an earlier one may have written. That will never be known."""

@@ -164,8 +164,8 @@ class Scheduler:
         for rows, status, _ in outcome.verdicts:
             if status is None:
                 window.settled[rows] = True
-            elif commit.forgotten or (send.batch_write and status.remedy is Remedy.BACK_OFF):
-                window.doubtful = np.union1d(window.doubtful, request.plan.sequence[rows])
+        for rows in outcome.unknowable:
+            window.doubtful = np.union1d(window.doubtful, request.plan.sequence[rows])
         request.in_doubt, request.aborted = commit.in_doubt, commit.aborted
         if not request.in_doubt:
             if self._progress and request.marker and commit.marked:

@@ -86,7 +86,9 @@ class SchemaWatch:
             if whole:
                 self._read_at, received = jobs.now, self._received()
                 yield from self._read_all(new | self._in_use, awaited)
-            self._in_use = set(filter(self.schema.knows, new | self._in_use))
+            # With the tables tied to them, so that the next reading takes one round trip.
+            tied = (table.name for table in self.schema)
+            self._in_use = {*tied, *filter(self.schema.knows, new | self._in_use)}
             self.readings = self._begun
 
     def _read(self, tables: frozenset[str]) -> Job[Schema]:

@@ -19,6 +19,7 @@ class Statistics:
         self._jobs, self._throttle = jobs, throttle
         self.written = self.skipped = self.refused = self.requests = self.bytes = 0
         """`refused` counts the mutations of refused groups; the handler has a count of its own."""
+        self.possibly_repeated = 0
         self.errors: Counter[str] = Counter()
         self.latencies: deque[float] = deque(maxlen=_LATENCY_SAMPLES)
         self._failing_since: float | None = None
@@ -30,6 +31,10 @@ class Statistics:
         self.bytes += send.size
 
     def answered(self, outcome: Outcome, latency: float) -> None:
+        if count := sum(map(len, outcome.unknowable)):
+            self.possibly_repeated += count
+            message = f"{count} mutations are sent again, though they may have been written"
+            self._jobs.log(logging.WARNING, message)
         self.latencies.append(latency)
         self.errors.update({each.status.code for each in outcome.verdicts if each.status})
         self.written += sum(len(each.rows) for each in outcome.verdicts if not each.status)

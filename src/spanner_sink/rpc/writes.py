@@ -32,13 +32,15 @@ class Writes:
 
     def attempt(self, send: Send, markers: Markers | None) -> Exchange[Outcome]:
         if send.batch_write:
-            return Outcome((yield from self._batch_write(send)))
+            verdicts = yield from self._batch_write(send)
+            lost = [v.rows for v in verdicts if v.status and v.status.remedy is Remedy.BACK_OFF]
+            return Outcome(verdicts, unknowable=lost)
         if markers and send.marker:
             mutations = mutation_fields(send.runs)
             commit = yield from markers.commit(send.marker, mutations, send.in_doubt)
         else:
             commit = yield from self._commit(send)
-        return Outcome([Verdict(send.rows, commit.status)], commit)
+        return Outcome([Verdict(send.rows, commit.status)], commit, [send.rows] * commit.forgotten)
 
     def _commit(self, send: Send) -> Exchange[Commit]:
         """While an outcome is unknown the same commit is sent, so a late copy can do no more."""

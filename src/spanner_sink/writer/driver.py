@@ -63,6 +63,7 @@ class Driver:
         self.lock = threading.Lock()
         self.error: BaseException | None = None
         """The first fatal error. Once it is set, nothing more is sent and every call raises it."""
+        self._blocking = run is None
         self.shut = self.forked = False
         self.copiers: dict[object, Copier] = {}
         """For the intake. It is replaced whenever the schema is."""
@@ -311,7 +312,8 @@ class Driver:
             return self.machine.flush(at_once=True)
 
     def finish_flush(self, number: int) -> None:
-        self.advance(helping=True, flushing=True)
+        # A thread that is inside a call cannot be cancelled, as an asyncio writer's must be.
+        self.advance(helping=True, flushing=self._blocking)
         self.wait(lambda: self.machine.flushes_done >= number)
 
     def metrics(self) -> WriterMetrics:

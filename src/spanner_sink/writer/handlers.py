@@ -61,9 +61,13 @@ class HandlerThread:
         self._queue.put(None)
         if self._thread.is_alive():
             self._thread.join()
-        if self._unflushed:
-            self._call("flush")
-        self._call("close")
+        self.ident = threading.get_ident()
+        try:
+            if self._unflushed:
+                self._call("flush")
+            self._call("close")
+        finally:
+            self.ident = None
 
     def _serve(self) -> None:
         self.ident = threading.get_ident()

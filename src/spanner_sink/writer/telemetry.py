@@ -16,7 +16,16 @@ except ImportError:
     raise ConfigurationError("opentelemetry=True needs the extra of that name") from None
 
 _NAME = "spanner_sink"
-_COUNTERS = ("received", "written", "refused", "skipped", "retried", "requests", "bytes")
+_COUNTERS = (
+    "received",
+    "written",
+    "refused",
+    "skipped",
+    "retried",
+    "possibly_repeated",
+    "requests",
+    "bytes",
+)
 _GAUGES = ("buffered", "in_flight", "in_flight_limit")
 _open: "weakref.WeakSet[Telemetry]" = weakref.WeakSet()
 _closed: dict[tuple[str, str], int] = {}
