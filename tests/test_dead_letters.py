@@ -131,7 +131,8 @@ def test_version_1_stays_readable(tmp_path):
     assert delete.mutation == Mutation.delete_range("T", 1, 2)
     assert isinstance(delete.values, KeyRange)
     assert (unparsed.mutation, unparsed.input) == (None, "{oops")
-    assert [dumps(each) for each in (write, delete, unparsed)] == VERSION_1.split("\n")[1:-1]
+    lines = VERSION_1.replace('"version":1', '"version":2').split("\n")[1:-1]
+    assert [dumps(each) for each in (write, delete, unparsed)] == lines
 
 
 def test_a_list_is_no_column_name():
@@ -140,8 +141,8 @@ def test_a_list_is_no_column_name():
 
 
 def test_a_later_version_is_named():
-    with pytest.raises(DeadLetterError, match="version 2 needs a newer"):
-        loads('{"version":2}')
+    with pytest.raises(DeadLetterError, match="version 3 needs a newer"):
+        loads('{"version":3}')
 
 
 def write_many(letters, first):
@@ -174,7 +175,7 @@ def test_flush_syncs_what_was_written(tmp_path, monkeypatch):
     letters.flush()
     letters.close()
     assert [each.st_ino for each in synced] == [letters.files()[0].stat().st_ino]
-    assert synced[0].st_size == len(dumps(failure())) + 1
+    assert synced[0].st_size == len(dumps(failure(), "0" * 16)) + 1
 
 
 def test_only_the_owner_can_read_and_a_clean_run_leaves_no_file(tmp_path):

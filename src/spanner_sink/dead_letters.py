@@ -15,15 +15,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from spanner_sink import failure_json
 from spanner_sink.errors import ConfigurationError
-from spanner_sink.failure_json import DeadLetterError, NotJsonError
+from spanner_sink.failure_json import DeadLetterError, Letter, NotJsonError
 from spanner_sink.mutation import FailedMutation
 
 if sys.platform != "win32":
     import fcntl
+if TYPE_CHECKING:
+    from spanner_sink.rpc.client import Client
+    from spanner_sink.supersession.tracker import Tracker
 
 MAX_LINE_BYTES = 512 << 20
 """Five times the largest commit that Spanner takes."""
@@ -43,6 +46,9 @@ class DeadLetters:
         self._file: BinaryIO | None = None
         self._owner = 0
         self._unsynced = False
+        self._tracker: Tracker | None = None
+        self._writers: list[int] = []
+        """The process of each writer that is using the tracker."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (str(self.directory),)
@@ -57,14 +63,31 @@ class DeadLetters:
             with tempfile.TemporaryFile(dir=self.directory, buffering=0) as probe:
                 probe.write(b"\n")
 
+    def watch(self, client: "Client") -> "Tracker":
+        """For a writer that opens: what it tells of its commits, so that a replay undoes none."""
+        from spanner_sink.supersession.tracker import Tracker  # It needs Arrow, and this does not.
+
+        with self._storing():
+            if self._tracker is None or os.getpid() not in self._writers:
+                self._tracker, self._writers = Tracker(self.directory), []
+            self._tracker.clients.append(client)
+            self._writers.append(os.getpid())
+            return self._tracker
+
     def __call__(self, failed: FailedMutation) -> None:
-        line = memoryview(f"{failure_json.dumps(failed)}\n".encode())
+        self.store(failed)
+
+    def store(self, failed: FailedMutation, superseded: str | None = None) -> None:
+        letter = Letter(failed, secrets.token_hex(8), superseded)
+        line = memoryview(f"{failure_json.dumps(*letter)}\n".encode())
         if len(line) > MAX_LINE_BYTES:
             raise DeadLetterError(f"Too large to keep as a dead letter. {failed.summary()}")
         with self._storing():
             if self._file is None or self._owner != os.getpid():
                 self._file, self._owner = self._create(), os.getpid()
             self._unsynced = True
+            if tracker := self._tracking():
+                tracker.refused(Path(self._file.name), letter)
             try:
                 while line:
                     line = line[self._file.write(line) :]
@@ -76,20 +99,34 @@ class DeadLetters:
         """Return once every record so far would survive a power cut."""
         with self._storing():
             self._sync()
+            if tracker := self._tracking():
+                tracker.flush()
 
     def close(self) -> None:
         """Flush and let go of the file. A later record starts another."""
         with self._storing():
-            self._release()
+            tracker = self._tracking()
+            try:
+                if tracker:
+                    self._writers.pop()
+                    tracker.flush()
+            finally:
+                if tracker and not self._writers:
+                    tracker.stop()
+                    self._tracker = None
+                self._release()
 
     def files(self) -> list[Path]:
         """The directory's dead-letter files, oldest first."""
-        return sorted(self.directory.glob("refused-*.jsonl"))
+        return files(self.directory)
 
     def __iter__(self) -> Iterator[FailedMutation]:
         for path in self.files():
             with path.open("rb") as file:
-                yield from (failed for _, failed in scan(file))
+                yield from (letter.failed for _, letter in scan(file))
+
+    def _tracking(self) -> "Tracker | None":
+        return self._tracker if os.getpid() in self._writers else None
 
     @contextmanager
     def _storing(self) -> Iterator[None]:
@@ -105,14 +142,14 @@ class DeadLetters:
         missing = [path for path in (self.directory, *self.directory.parents) if not path.exists()]
         self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         for path in missing:
-            _sync_directory(path.parent)
+            sync_directory(path.parent)
 
     def _create(self) -> BinaryIO:
         self._make_directory()
         name = f"refused-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}-{secrets.token_hex(6)}.jsonl"
-        file = open(self.directory / name, "xb", buffering=0, opener=_private)  # noqa: SIM115
+        file = open(self.directory / name, "xb", buffering=0, opener=private)  # noqa: SIM115
         lock(file, wait=True)
-        _sync_directory(self.directory)
+        sync_directory(self.directory)
         return file
 
     def _sync(self) -> None:
@@ -129,15 +166,24 @@ class DeadLetters:
                     self._file = None
 
 
-def scan(file: BinaryIO) -> Iterator[tuple[int, FailedMutation]]:
+def files(directory: Path) -> list[Path]:
+    return sorted(directory.glob("refused-*.jsonl"))
+
+
+def lines(file: BinaryIO) -> Iterator[bytes]:
+    """One that is too long is cut a byte past the limit."""
+    return iter(lambda: file.readline(MAX_LINE_BYTES + 1), b"")
+
+
+def scan(file: BinaryIO) -> Iterator[tuple[int, Letter]]:
     """A file's records, each with its offset. A damaged line raises `DeadLetterError`."""
     offset = 0
-    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), 1):
+    for number, line in enumerate(lines(file), 1):
         if len(line) > MAX_LINE_BYTES:
             raise DeadLetterError(f"{file.name}, line {number}: over {MAX_LINE_BYTES >> 20} MiB")
         try:
             if not line.isspace():
-                yield offset, failure_json.loads(line)
+                yield offset, failure_json.load_letter(line)
         except DeadLetterError as error:
             if line.endswith(b"\n") or not isinstance(error, NotJsonError):
                 raise DeadLetterError(f"{file.name}, line {number}: {error}") from None
@@ -151,10 +197,10 @@ def remove(file: BinaryIO) -> None:
     if sys.platform == "win32":
         file.close()
     os.unlink(file.name)
-    _sync_directory(Path(file.name).parent)
+    sync_directory(Path(file.name).parent)
 
 
-def _private(path: str, flags: int) -> int:
+def private(path: str, flags: int) -> int:
     """An `opener` for files that only their owner may read."""
     return os.open(path, flags, 0o600)
 
@@ -169,7 +215,7 @@ def lock(file: BinaryIO, *, wait: bool = False) -> bool:
     return True
 
 
-def _sync_directory(directory: Path) -> None:
+def sync_directory(directory: Path) -> None:
     """Make a file's creation, renaming or removal durable."""
     if sys.platform != "win32":
         descriptor = os.open(directory, os.O_RDONLY)

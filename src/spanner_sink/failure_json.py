@@ -14,13 +14,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 from uuid import UUID
 
 from spanner_sink.errors import SpannerSinkError
 from spanner_sink.mutation import FailedMutation, KeyRange, Mutation, Operation
 
-VERSION = 1
+VERSION = 2
+"""Version 1 lacks `id` and `superseded`."""
 MAX_DEPTH = 128
 """Deeper than any document that Spanner takes, and well within Python's recursion limit."""
 
@@ -45,38 +46,58 @@ class Unsupported:
     description: str
 
 
-def dumps(failed: FailedMutation) -> str:
+class Letter(NamedTuple):
+    """A stored failure."""
+
+    failed: FailedMutation
+    id: str
+    """What notes call it, in its file."""
+    superseded: str | None = None
+    """Why a replay has found that the row has moved on."""
+
+
+def dumps(failed: FailedMutation, id: str | None = None, superseded: str | None = None) -> str:
     """One line, without its newline. No value makes this fail."""
     record: dict[str, Any] = {"version": VERSION}
+    record |= {name: text for name, text in (("id", id), ("superseded", superseded)) if text}
     for name in _FIELDS:
-        record[name] = _encode(getattr(failed, name))
+        record[name] = encode_value(getattr(failed, name))
     if failed.mutation is not None:
         operation, table, columns, values = failed.mutation
         record["operation"] = str(operation)
-        record["table"] = _encode(table)
-        record["columns"] = [_encode(column) for column in columns]
-        record["values"] = [_encode(value) for value in values]
+        record["table"] = encode_value(table)
+        record["columns"] = [encode_value(column) for column in columns]
+        record["values"] = [encode_value(value) for value in values]
     if failed.input is not None:
-        record["input"] = _encode(failed.input)
+        record["input"] = encode_value(failed.input)
     return json.dumps(record, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 
 
 def loads(line: str | bytes) -> FailedMutation:
     """The inverse of `dumps`. Anything else raises `DeadLetterError`, which quotes no value."""
+    return load_letter(line).failed
+
+
+def load_letter(line: str | bytes) -> Letter:
     try:
         record = json.loads(line, parse_constant=_reject)
         version = _typed(record["version"], int)
         if version > VERSION:
             raise DeadLetterError(f"format version {version} needs a newer spanner-sink")
-        if version != VERSION:
+        if version < 1:
             raise ValueError
         fields = {
-            name: _typed(_decode(record[name]), *types)
+            name: _typed(decode_value(record[name]), *types)
             for name, types in _FIELDS.items()
             if name in record
         }
         mutation = _mutation(record) if "operation" in record else None
-        return FailedMutation(mutation=mutation, input=_decode(record.get("input")), **fields)
+        failed = FailedMutation(
+            mutation=mutation, input=decode_value(record.get("input")), **fields
+        )
+        # Without an id, a letter goes by what its owner will not change when editing its values.
+        id = _typed(record.get("id", f"{failed.table} {failed.source} {failed.position}"), str)
+        return Letter(failed, id, _typed(record.get("superseded"), str, _NONE))
     except json.JSONDecodeError as error:
         raise NotJsonError(f"not valid JSON at character {error.pos + 1}") from None
     except UnicodeDecodeError:
@@ -99,11 +120,13 @@ _FIELDS: dict[str, tuple[type, ...]] = {
 
 def _mutation(record: dict[str, Any]) -> Mutation:
     operation = Operation(record["operation"])
-    columns, values = (tuple(_decode(_typed(record[key], list))) for key in ("columns", "values"))
+    columns, values = (
+        tuple(decode_value(_typed(record[key], list))) for key in ("columns", "values")
+    )
     hash(columns)  # Raises for a name that could not be a key of `FailedMutation.values`.
     if operation is Operation.DELETE_RANGE and len(values) == len(KeyRange._fields):
         values = KeyRange(*values)
-    return Mutation(operation, _decode(record["table"]), columns, values)
+    return Mutation(operation, decode_value(record["table"]), columns, values)
 
 
 def _typed(value: Any, *types: type) -> Any:
@@ -116,8 +139,8 @@ def _reject(constant: str) -> NoReturn:
     raise ValueError
 
 
-def _encode(value: Any, within: tuple[int, ...] = ()) -> Any:
-    """`within` identifies the containers around the value, so that a cycle ends."""
+def encode_value(value: Any, within: tuple[int, ...] = ()) -> Any:
+    """As plain JSON. `within` identifies the containers around the value, so that a cycle ends."""
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, str):
@@ -153,13 +176,13 @@ def _encode_object(value: Any, within: tuple[int, ...]) -> Any:
         case UUID():
             return {"uuid": str(value)}
         case list():
-            return [_encode(item, within) for item in value]
+            return [encode_value(item, within) for item in value]
         case tuple():
-            return {"tuple": [_encode(item, within) for item in value]}
+            return {"tuple": [encode_value(item, within) for item in value]}
         case Mapping() if all(type(key) is str and not _SURROGATE.search(key) for key in value):
-            return {"dict": {key: _encode(item, within) for key, item in value.items()}}
+            return {"dict": {key: encode_value(item, within) for key, item in value.items()}}
         case Mapping():
-            return {"pairs": [_encode(list(pair), within) for pair in value.items()]}
+            return {"pairs": [encode_value(list(pair), within) for pair in value.items()]}
         case _ if type(value).__name__ in ("NaTType", "NAType"):  # pandas' spellings of NULL
             return None
         case datetime():
@@ -173,13 +196,13 @@ def _encode_object(value: Any, within: tuple[int, ...]) -> Any:
     library = type(value).__module__.partition(".")[0]
     if library == "numpy":
         if value.ndim:
-            return [_encode(item, within) for item in value]
+            return [encode_value(item, within) for item in value]
         if value.dtype.kind == "M":
             return {"datetime64": str(value)}
         if value.dtype.kind != "m":  # A timedelta64 would come back as a bare count.
-            return _encode(value.item(), within)
+            return encode_value(value.item(), within)
     if library == "pyarrow":
-        return _encode(value.as_py(), within)
+        return encode_value(value.as_py(), within)
     raise TypeError
 
 
@@ -227,9 +250,9 @@ def _bytes(text: str) -> bytes:
     return base64.b64decode(text, validate=True)
 
 
-def _decode(value: Any) -> Any:
+def decode_value(value: Any) -> Any:
     if isinstance(value, list):
-        return [_decode(item) for item in value]
+        return [decode_value(item) for item in value]
     if not isinstance(value, dict):
         return value
     ((tag, body),) = value.items()
@@ -244,13 +267,13 @@ _TAGS: dict[str, tuple[type, Callable[[Any], Any]]] = {
     "datetime": (str, _datetime),
     "datetime64": (str, _datetime64),
     "decimal": (str, Decimal),
-    "dict": (dict, lambda members: {key: _decode(item) for key, item in members.items()}),
+    "dict": (dict, lambda members: {key: decode_value(item) for key, item in members.items()}),
     "float": (str, float),
     "int": (str, _integer),
-    "pairs": (list, lambda pairs: dict(_decode(pairs))),
+    "pairs": (list, lambda pairs: dict(decode_value(pairs))),
     "time": (str, time.fromisoformat),
     "timedelta": (list, lambda parts: timedelta(*parts)),
-    "tuple": (list, lambda items: tuple(_decode(items))),
+    "tuple": (list, lambda items: tuple(decode_value(items))),
     "unsupported": (str, Unsupported),
     "uuid": (str, UUID),
 }
