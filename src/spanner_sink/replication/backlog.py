@@ -14,12 +14,13 @@ two are then settled by one commit, and no crash can leave the earlier one to be
 """
 
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from enum import Enum, auto
+from typing import Any
 
 import numpy as np
 
-from spanner_sink.mutation import FailedMutation, Mutation, Operation
+from spanner_sink.mutation import FailedMutation, Operation
 from spanner_sink.replication import change as changes
 from spanner_sink.replication.change import Change, Origin
 from spanner_sink.replication.held import Held
@@ -27,13 +28,13 @@ from spanner_sink.replication.journal import (
     ALIAS,
     Block,
     Entry,
-    Record,
     Records,
     Refusals,
     Run,
     as_received,
 )
 from spanner_sink.replication.keys import Key
+from spanner_sink.replication.layout import Layout, layout_of
 from spanner_sink.replication.rules import Rules
 
 
@@ -71,27 +72,23 @@ class Backlog:
     def full(self) -> bool:
         return self.held.size + self.postponed_bytes >= self.held.options.max_bytes
 
-    def route(self, rules: Rules, mutation: Mutation) -> Way:
-        operation = mutation.operation
-        held_at_once = operation == Operation.DELETE and rules.waits_for
-        watched = self.held.exactly_once or rules.name in self._claimed
-        if not (held_at_once or rules.rekeyed or watched):
+    def route(self, layout: Layout, values: Sequence[Any]) -> Way:
+        rules = layout.rules
+        if not (layout.postponed or self.held.exactly_once or rules.name in self._claimed):
             return Way.SEND
-        if (key := _key_of(rules, mutation)) is None:
+        if (key := layout.key(values)) is None:
             return Way.SEND
-        columns = changes.columns_of(rules, mutation) or ()
-        way = self._way(rules, Operation(operation), columns, key)
-        if self.held.exactly_once:
-            self._unsettled[rules.name].add(key)
-        return way
-
-    def _way(self, rules: Rules, operation: Operation, columns: Collection[str], key: Key) -> Way:
-        if rules.postpones(operation, columns):
+        if layout.postponed:
             return Way.POSTPONE
-        if not any(key in keys for keys in self._taken(rules)):
+        if not self._is_taken(rules, key):
+            if self.held.exactly_once:
+                self._unsettled[rules.name].add(key)
             return Way.SEND
-        cascades = rules.children and operation in (Operation.DELETE, Operation.REPLACE)
+        cascades = rules.children and layout.operation in (Operation.DELETE, Operation.REPLACE)
         return Way.SEND_ALONE if cascades else Way.POSTPONE
+
+    def _is_taken(self, rules: Rules, key: Key) -> bool:
+        return any(key in keys for keys in self._taken(rules))
 
     def _taken(self, rules: Rules) -> list[Collection[Key]]:
         """The keys of which no change may be sent now."""
@@ -129,65 +126,61 @@ class Backlog:
         self._unsettled[rules.name] |= seen
         return (postponed | late).nonzero()[0].tolist()  # type: ignore[no-any-return]
 
-    def held_or_claimed(self, rules: Rules, mutation: Mutation) -> Key | None:
-        """The mutation's key if an earlier change of its row is being retried, or may come to be.
+    def held_or_claimed(self, layout: Layout, values: Sequence[Any]) -> Key | None:
+        """The row's key if an earlier change of it is being retried, or may come to be.
 
         This is for part of an atomic group, which cannot be postponed by itself.
         """
-        key = _key_of(rules, mutation)
-        return key if any(key in keys for keys in self._taken(rules)) else None
+        key = layout.key(values)
+        return key if key and self._is_taken(layout.rules, key) else None
 
     def restore(self, change: Change) -> None:
         change.sequence = change.first_sequence = self.sequence
         self.sequence += 1
         self.held.add(change)
 
-    def label(self, rules: Rules, origin: Origin, last: int | None = None) -> Origin:
-        """The origin under which to send the next change, such that a refusal names only it.
-
-        For a block of rising positions, `last` is the last of them.
-        """
-        stream = rules.name, origin.source
-        if not self.held.exactly_once and origin.position <= self._last_position.get(stream, -1):
-            return Origin(ALIAS, self.sequence)
-        self._last_position[stream] = origin.position if last is None else last
-        return origin
+    def needs_alias(self, table: str, source: str | None, first: int, last: int) -> bool:
+        """Whether rows with these rising positions could be mistaken for others in a refusal."""
+        stream = table, source
+        if first <= self._last_position.get(stream, -1):
+            return True
+        self._last_position[stream] = last
+        return False
 
     def label_block(self, block: Block) -> None:
         positions = block.positions
-        first = Origin(block.source, int(positions[0]))
-        block.aliased = (
-            not self.held.exactly_once and bool((positions[1:] <= positions[:-1]).any())
-        ) or self.label(block.rules, first, int(positions[-1])) is not first
+        span = int(positions[0]), int(positions[-1])
+        rising = bool((positions[1:] > positions[:-1]).all())
+        block.aliased = not rising or self.needs_alias(block.rules.name, block.source, *span)
 
-    def note_sent(self, rules: Rules, record: Record) -> None:
-        self._records(rules).records.append(record)
+    def note_sent(
+        self, layout: Layout, values: Sequence[Any], source: str | None, position: int
+    ) -> Records:
+        """Returns the run, whose last record this now is."""
+        name = layout.rules.name
+        if (run := self._open.get(name)) is None:
+            run = self._open[name] = Records(layout.rules)
+            self._journal.append(run)
+        run.layouts.append(layout)
+        run.values.append(values)
+        run.sequences.append(self.sequence)
+        run.sources.append(source)
+        run.positions.append(position)
         self.sequence += 1
+        return run
 
     def note_block(self, block: Block) -> None:
         self._open.pop(block.rules.name, None)
         self._journal.append(block)
         self.sequence += len(block)
-        self._count_postponed(block.postponed.values())
+        self.postponed_bytes += sum(change.size for change in block.postponed.values())
 
-    def postpone(self, rules: Rules, change: Change) -> None:
+    def postpone(self, layout: Layout, change: Change) -> None:
         if self.held.exactly_once and change.key:
-            self._unsettled[rules.name].add(change.key)
-        run = self._records(rules)
-        run.postponed[len(run.records)] = change
-        nameless = Mutation(Operation.UPDATE, rules.name, (), ())
-        self.note_sent(rules, Record(nameless, self.sequence, change.origin, None))
-        self._count_postponed([change])
-
-    def _count_postponed(self, some: Iterable[Change], sign: int = 1) -> None:
-        for change in some:
-            self.postponed_bytes += sign * change.size
-
-    def _records(self, rules: Rules) -> Records:
-        if (run := self._open.get(rules.name)) is None:
-            run = self._open[rules.name] = Records(rules)
-            self._journal.append(run)
-        return run
+            self._unsettled[change.table].add(change.key)
+        run = self.note_sent(layout, tuple(change.row.values()), *change.origin)
+        run.postponed[run.last] = change
+        self.postponed_bytes += change.size
 
     def note_refusal(self, table: str, failure: FailedMutation) -> bool:
         """Returns whether the caller should report it now. If not, it is held or reported later."""
@@ -210,7 +203,7 @@ class Backlog:
         self._sealed, self._unsettled_sealed = 0, {}
         for run in sealed:
             self._fold(run)
-            self._count_postponed(run.postponed.values(), -1)
+            self.postponed_bytes -= sum(change.size for change in run.postponed.values())
         if not self._journal:
             self._last_position.clear()
             # These were written before their table was known to need a journal.
@@ -283,22 +276,15 @@ class _Either(Collection[Key]):
         return len(self._large) + len(self._small)
 
 
-def _key_of(rules: Rules, mutation: Mutation) -> Key | None:
-    if mutation.operation == Operation.DELETE_RANGE:
-        return None
-    columns = changes.columns_of(rules, mutation) or ()
-    return changes.keys_of(rules, [dict(zip(columns, mutation.values, strict=False))])[0]
-
-
 def _reported_at_once(failure: FailedMutation) -> bool:
     return failure.source != ALIAS and not changes.waiting_may_help(failure)
 
 
 def _refused(rules: Rules, failure: FailedMutation, entry: Entry) -> Change | None:
     mutation = failure.mutation
-    if mutation is None or (columns := changes.columns_of(rules, mutation)) is None:
+    if mutation is None or not entry.columns:
         return None
-    row = dict(zip(columns, mutation.values, strict=True))
+    row = dict(zip(layout_of(rules, mutation).names, mutation.values, strict=True))
     change = Change(rules.name, entry.operation, row, entry.sequence, entry.origin, entry.key)
     change.tried = change.waited = True
     return change

@@ -1,10 +1,10 @@
 """What a row should become, and how a later change of the row supersedes an earlier one."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from spanner_sink.mutation import COMMIT_TIMESTAMP, FailedMutation, Mutation, Operation
+from spanner_sink.mutation import FailedMutation, Mutation, Operation
 from spanner_sink.replication.keys import INVALID, Key, canonical_rows
 from spanner_sink.replication.rules import Rules
 
@@ -98,32 +98,6 @@ def _size(value: Any) -> int:
     if isinstance(value, list | dict):
         return _VALUE_BYTES + sum(map(_size, value if isinstance(value, list) else value.values()))
     return _VALUE_BYTES + int(getattr(value, "nbytes", 0))
-
-
-def columns_of(rules: Rules, mutation: Mutation) -> tuple[str, ...] | None:
-    """The schema's names for the mutation's values, or None if it is malformed."""
-    names: tuple[str, ...]
-    if mutation.columns or mutation.operation != Operation.DELETE:
-        names = tuple(rules.table.column(name).name for name in mutation.columns)
-    else:
-        names = rules.table.key if len(mutation.values) == len(rules.table.key) else rules.key
-    return names if len(set(names)) == len(names) == len(mutation.values) else None
-
-
-def name_rows(rules: Rules, keys: Sequence[Key]) -> list[Key | None]:
-    """Of canonical keys, those that name a row."""
-    stamped = any(column.allows_commit_timestamp for column in rules.key_columns)
-    return [
-        None if INVALID in key or (stamped and COMMIT_TIMESTAMP in key) else key for key in keys
-    ]
-
-
-def keys_of(rules: Rules, rows: Sequence[dict[str, Any]]) -> list[Key | None]:
-    """The key of each row. One that omits a part has none."""
-    whole = [all(name in row for name in rules.key) for row in rows]
-    given = [[row[name] for name in rules.key] for row, ok in zip(rows, whole, strict=True) if ok]
-    named = iter(name_rows(rules, canonical_rows(rules.key_columns, given)))
-    return [next(named) if ok else None for ok in whole]
 
 
 def supersede(rules: Rules, earlier: Change, later: Change, *, keep_origins: bool) -> Change:

@@ -16,6 +16,7 @@ from spanner_sink.replication import change as changes
 from spanner_sink.replication.change import Blocker, Change, Origin
 from spanner_sink.replication.journal import Entry
 from spanner_sink.replication.keys import Key, canonical_rows
+from spanner_sink.replication.layout import keys_of
 from spanner_sink.replication.options import HoldOptions
 from spanner_sink.replication.retry import Outcome
 from spanner_sink.replication.rules import Rulebook, Rules
@@ -115,7 +116,7 @@ class Held:
         for change in renamed:
             self._remove(change)
         for change in sorted(renamed, key=lambda change: change.sequence):
-            [change.key] = changes.keys_of(book[change.table], [change.row])
+            [change.key] = keys_of(book[change.table], [change.row])
             self.add(change)
 
     def take_ended(self) -> tuple[list[FailedMutation], list[Origin]]:

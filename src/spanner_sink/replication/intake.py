@@ -14,10 +14,11 @@ from spanner_sink.encoding import arrays, scalars
 from spanner_sink.encoding.arrays import Vector
 from spanner_sink.mutation import FailedMutation, Mutation, Operation
 from spanner_sink.replication.backlog import Way
-from spanner_sink.replication.change import Change, Origin, bad_key, columns_of, keys_of
-from spanner_sink.replication.journal import Block, Record
+from spanner_sink.replication.change import Change, Origin, bad_key
+from spanner_sink.replication.journal import ALIAS, Block
 from spanner_sink.replication.keeper import Keeper
 from spanner_sink.replication.keys import Key
+from spanner_sink.replication.layout import Layout, layout_of
 from spanner_sink.replication.rules import Rules
 
 _IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
@@ -42,60 +43,65 @@ class Intake:
         """Unlike the writer, this takes a delete that names its columns: the source's key."""
         self._keeper.make_room()
         with self._keeper.lock:
-            origin = self._numbering.one(source, position)
+            position = self._numbering.one(source, position)
             if rules is None:
-                self._writer.write(mutation, source=source, position=origin.position)
+                self._writer.write(mutation, source=source, position=position)
+            if rules is None or self._take(rules, mutation, source, position, after):
                 return
-            taken = self._take(rules, mutation, origin, after)
-        if not taken:
-            self._send_alone(rules, mutation, origin)
+        self._send_alone(rules, mutation, source, position)
 
-    def _take(self, rules: Rules, mutation: Mutation, origin: Origin, after: Key | None) -> bool:
+    def _take(
+        self, rules: Rules, mutation: Mutation, source: str | None, position: int, after: Key | None
+    ) -> bool:
         """Returns False if it must be sent alone."""
-        if self._numbering.is_repeat(origin):
+        if self._keeper.exactly_once and self._numbering.is_repeat(source, position):
             self._writer.skip()
             return True
-        way = Way.POSTPONE if after else self._backlog.route(rules, mutation)
-        if self._dry_run and mutation[0] not in (Operation.DELETE, Operation.UPDATE):
+        layout = layout_of(rules, mutation)
+        way = Way.POSTPONE if after else self._backlog.route(layout, mutation[3])
+        if self._dry_run and layout.operation not in (Operation.DELETE, Operation.UPDATE):
             way = Way.SEND
-        if way is Way.SEND and (mutation[0] != "delete" or not mutation[2]):
-            self._send(rules, mutation, origin)
+        if way is Way.SEND and (not mutation[2] or layout.operation is not Operation.DELETE):
+            self._send(layout, mutation, source, position)
         elif way is not Way.SEND_ALONE:
-            self._postpone(rules, mutation, origin, after)
+            self._postpone(layout, mutation[3], Origin(source, position), after)
         return way is not Way.SEND_ALONE
 
-    def _send(self, rules: Rules, mutation: Mutation, origin: Origin) -> None:
+    def _send(self, layout: Layout, mutation: Mutation, source: str | None, position: int) -> None:
         backlog = self._backlog
-        sent_as = backlog.label(rules, origin)
-        self._writer.write(mutation, source=sent_as[0], position=sent_as[1])
-        backlog.note_sent(rules, Record(mutation, backlog.sequence, origin, sent_as))
+        if backlog.needs_alias(layout.rules.name, source, position, position):
+            self._writer.write(mutation, source=ALIAS, position=backlog.sequence)
+            run = backlog.note_sent(layout, mutation[3], source, position)
+            run.aliased.add(run.last)
+        else:
+            self._writer.write(mutation, source=source, position=position)
+            backlog.note_sent(layout, mutation[3], source, position)
 
-    def _send_alone(self, rules: Rules, mutation: Mutation, origin: Origin) -> None:
-        keeper = self._keeper
+    def _send_alone(
+        self, rules: Rules, mutation: Mutation, source: str | None, position: int
+    ) -> None:
+        keeper, layout = self._keeper, layout_of(rules, mutation)
         with keeper.alone():
-            keeper.held.forget(rules.name, [self._change(rules, mutation, origin).key])
+            keeper.held.forget(rules.name, [layout.key(mutation.values)])
             keeper.report()
-            self._backlog.route(rules, mutation)
-            self._send(rules, mutation, origin)
+            self._backlog.route(layout, mutation.values)
+            self._send(layout, mutation, source, position)
 
     def _postpone(
-        self, rules: Rules, mutation: Mutation, origin: Origin, after: Key | None
+        self, layout: Layout, values: Sequence[Any], origin: Origin, after: Key | None
     ) -> None:
-        change = self._change(rules, mutation, origin)
-        change.after = after
-        if change.key is None:
-            self.refuse(change.failure(bad_key(rules, change.row)))
+        rules, row = layout.rules, dict(zip(layout.names, map(_copy, values), strict=True))
+        if layout.operation is not Operation.DELETE:
+            rules.require(layout.operation, row)
+        sequence, key = self._backlog.sequence, layout.key(values)
+        change = Change(rules.name, layout.operation, row, sequence, origin, key, after)
+        if key is None:
+            self.refuse(change.failure(bad_key(rules, row)))
         elif self._dry_run:
             self._writer.skip()
         else:
             self._numbering.withhold(origin.source, [origin.position])
-            self._backlog.postpone(rules, change)
-
-    def _change(self, rules: Rules, mutation: Mutation, origin: Origin) -> Change:
-        row = dict(zip(columns_of(rules, mutation) or (), map(_copy, mutation.values), strict=True))
-        operation, [key] = Operation(mutation.operation), keys_of(rules, [row])
-        rules.require(operation, row)
-        return Change(rules.name, operation, row, self._backlog.sequence, origin, key)
+            self._backlog.postpone(layout, change)
 
     def refuse(self, failure: FailedMutation) -> None:
         if failure.mutation is not None:
@@ -129,9 +135,9 @@ class Intake:
             _mutations(block, columns, rows), numbers.tolist(), strict=True
         ):
             with keeper.lock:
-                taken = self._take(rules, mutation, Origin(source, position), None)
+                taken = self._take(rules, mutation, source, position, None)
             if not taken:
-                self._send_alone(rules, mutation, Origin(source, position))
+                self._send_alone(rules, mutation, source, position)
 
     def _take_block(self, block: Block, columns: Mapping[str, pa.Array], rows: list[int]) -> bool:
         """Postpone these rows and send the rest. Returns False if one of them has a bad key."""
@@ -183,16 +189,21 @@ class Intake:
         """A group is never held, but it supersedes held changes as any write does."""
         keeper, backlog = self._keeper, self._backlog
         mutations = [mutation for _, mutation in group]
-        tracked = [(rules, mutation) for rules, mutation in group if rules]
+        rows = [
+            (layout_of(rules, each), each.values)
+            for rules, each in group
+            if rules and each.operation != Operation.DELETE_RANGE
+        ]
         while True:
             with keeper.lock:
-                keys = ((rules, backlog.held_or_claimed(rules, each)) for rules, each in tracked)
-                if not (awaited := {(rules.name, key) for rules, key in keys if key}):
-                    origin = self._numbering.one(source, position)
-                    future = self._writer.submit(*mutations, source=source, position=origin[1])
-                    for rules, mutation in tracked:
-                        record = Record(mutation, backlog.sequence, origin, None, future.exception)
-                        backlog.note_sent(rules, record)
+                keys = ((row[0].rules.name, backlog.held_or_claimed(*row)) for row in rows)
+                if not (awaited := {(table, key) for table, key in keys if key}):
+                    position = self._numbering.one(source, position)
+                    future = self._writer.submit(*mutations, source=source, position=position)
+                    for layout, values in rows:
+                        backlog.route(layout, values)
+                        run = backlog.note_sent(layout, values, source, position)
+                        run.grouped[run.last] = future.exception
                     return future
             # Under `exactly_once` they must commit first. Otherwise the round need only end.
             keeper.settle(partial(_is_among, awaited if keeper.exactly_once else set()))

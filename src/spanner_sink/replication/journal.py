@@ -6,10 +6,11 @@ While nothing is held, entries are dropped unread, so the keys are worked out on
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,9 +18,10 @@ import pyarrow.compute as pc
 
 from spanner_sink.encoding import arrays
 from spanner_sink.encoding.arrays import Vector
-from spanner_sink.mutation import FailedMutation, Mutation, Operation
-from spanner_sink.replication.change import Change, Origin, columns_of, keys_of, name_rows
+from spanner_sink.mutation import FailedMutation, Operation
+from spanner_sink.replication.change import Change, Origin
 from spanner_sink.replication.keys import Key, canonical
+from spanner_sink.replication.layout import Layout, name_rows
 from spanner_sink.replication.rules import Rules
 from spanner_sink.schema import Kind
 
@@ -61,57 +63,59 @@ class Run(ABC):
         """Remove those of its own rows, and return them by row."""
 
 
-class Record(NamedTuple):
-    mutation: Mutation
-    sequence: int
-    origin: Origin
-    sent_as: Origin | None
-    failed: Callable[[], object] | None = None
-    """For part of an atomic group, whose refusal goes to its caller: whether it was refused."""
-
-
 class Records(Run):
     """Changes that came one at a time."""
 
     def __init__(self, rules: Rules) -> None:
         super().__init__(rules)
-        self.records: list[Record] = []
+        # A list for each field, because an object for each row would keep the collector busy.
+        self.layouts: list[Layout] = []
+        self.values: list[Sequence[Any]] = []
+        self.sequences: list[int] = []
+        self.sources: list[str | None] = []
+        self.positions: list[int] = []
+        self.aliased: set[int] = set()
+        self.grouped: dict[int, Callable[[], object]] = {}
+        """For part of an atomic group, whose refusal goes to its caller: if it was refused."""
 
-    def _describe(self, rows: Sequence[int]) -> tuple[list[tuple[str, ...]], list[Key | None]]:
-        mutations = [self.records[row].mutation for row in rows]
-        names = [columns_of(self.rules, each) or () for each in mutations]
-        pairs = zip(names, mutations, strict=True)
-        values = [dict(zip(columns, each.values, strict=False)) for columns, each in pairs]
-        return names, keys_of(self.rules, values)
+    @property
+    def last(self) -> int:
+        return len(self.layouts) - 1
+
+    def _keys(self, rows: Iterable[int]) -> dict[int, Key | None]:
+        alike: dict[Layout, list[int]] = defaultdict(list)
+        for row in rows:
+            alike[self.layouts[row]].append(row)
+        keys: dict[int, Key | None] = {}
+        for layout, some in alike.items():
+            values = [self.values[row] for row in some]
+            keys.update(zip(some, layout.keys(values), strict=True))
+        return keys
 
     def entries(self, rows: Sequence[int]) -> list[Entry]:
-        return [
-            Entry(
-                Operation(record.mutation.operation),
-                columns,
-                record.sequence,
-                record.origin,
-                None if record.failed and record.failed() else key,
-            )
-            for record, columns, key in zip(
-                [self.records[row] for row in rows], *self._describe(rows), strict=True
-            )
-        ]
+        keys, entries = self._keys(rows), []
+        for row in rows:
+            layout, sequence = self.layouts[row], self.sequences[row]
+            key = None if row in self.grouped and self.grouped[row]() else keys[row]
+            origin = Origin(self.sources[row], self.positions[row])
+            entries.append(Entry(layout.operation, layout.names, sequence, origin, key))
+        return entries
 
     def rows_with(self, keys: Collection[Key]) -> dict[int, Key]:
-        _, own = self._describe(range(len(self.records)))
-        return {row: key for row, key in enumerate(own) if key and key in keys}
+        own = self._keys(range(len(self.layouts)))
+        return {row: key for row, key in own.items() if key and key in keys}
 
     def deletes(self) -> list[int]:
-        operations = (record.mutation.operation for record in self.records)
-        return [row for row, each in enumerate(operations) if each == Operation.DELETE]
+        return [at for at, each in enumerate(self.layouts) if each.operation is Operation.DELETE]
 
     def take_refusals(self, refusals: Refusals) -> dict[int, FailedMutation]:
-        return {
-            row: refusals[sent.source].pop(sent.position)
-            for row, (_, _, _, sent, _) in enumerate(self.records)
-            if sent and sent.position in refusals.get(sent.source, ())
-        }
+        found = {}
+        for row, origin in enumerate(zip(self.sources, self.positions, strict=True)):
+            sent_as = (ALIAS, self.sequences[row]) if row in self.aliased else origin
+            was_sent = row not in self.postponed and row not in self.grouped
+            if was_sent and sent_as[1] in refusals.get(sent_as[0], ()):
+                found[row] = refusals[sent_as[0]].pop(sent_as[1])
+        return found
 
 
 class Block(Run):

@@ -117,6 +117,7 @@ class Keeper:
         if backlog.full:
             self._wait(lambda: not backlog.full, "there is room for more")
         elif backlog.sequence - self._cycled_through > _MOST_IN_JOURNAL:
+            self._cycled_through = backlog.sequence
             self._wake.set()
 
     @contextmanager
@@ -246,7 +247,7 @@ class Keeper:
             if self.writer.received:
                 raise ConfigurationError("Held changes must be restored before the first write")
             if self.exactly_once:
-                changes = [each for each in changes if not self.numbering.is_repeat(each.origin)]
+                changes = [each for each in changes if not self.numbering.is_repeat(*each.origin)]
             self.numbering.note_restored(origin for each in changes for origin in each.origins)
             for change in changes:
                 self.backlog.restore(change)

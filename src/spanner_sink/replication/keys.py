@@ -5,6 +5,7 @@ The spelling is also one that the writer takes, so a key can be read or deleted 
 
 import base64
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -20,7 +21,9 @@ Key: TypeAlias = tuple[Any, ...]
 
 INVALID: Any = object()
 """Stands for a value that its column cannot hold."""
-_PYTHON_TYPES = {Kind.INT64: int, Kind.STRING: str, Kind.BYTES: bytes, Kind.BOOL: bool}
+PYTHON_TYPES = {Kind.INT64: int, Kind.STRING: str, Kind.BYTES: bytes, Kind.BOOL: bool}
+"""The usual keys, which are canonical as they are and need no trip through Arrow."""
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def canonical(column: Column, values: Values) -> list[Any]:
@@ -32,7 +35,7 @@ def canonical(column: Column, values: Values) -> list[Any]:
     def reject(rows: Vector, reason: str) -> None:
         invalid.extend(rows.tolist())
 
-    normal = normal_form(values, replace(column.type, array=False), reject)
+    normal = normal_form(values, replace(column.type, length=None), reject)
     if kind is Kind.NUMERIC:
         normal = numbers.canonical_numeric(normal)
     spelled: list[Any] = normal.to_pylist()
@@ -46,18 +49,28 @@ def canonical(column: Column, values: Values) -> list[Any]:
     return spelled
 
 
-def canonical_rows(columns: Sequence[Column], rows: Sequence[Sequence[Any]]) -> list[Key]:
+def canonical_rows(
+    columns: Sequence[Column], rows: Sequence[Sequence[Any]], places: Sequence[int] | None = None
+) -> list[Key]:
+    """`places` says where in a row each column is, if they do not come first and in order."""
     if not rows or not columns:
         return [()] * len(rows)
-    parts = [canonical(column, [row[at] for row in rows]) for at, column in enumerate(columns)]
+    pairs = zip(columns, places or range(len(columns)), strict=True)
+    parts = [canonical(column, [row[at] for row in rows]) for column, at in pairs]
     return list(zip(*parts, strict=True))
 
 
+def is_storable(value: Any) -> bool:
+    """For a value of one of `PYTHON_TYPES`: whether its Spanner type can hold it."""
+    if type(value) is int:
+        return -(1 << 63) <= value < 1 << 63
+    return type(value) is not str or value.isascii() or not _SURROGATE.search(value)
+
+
 def _are_canonical(kind: Kind, values: Sequence[Any]) -> bool:
-    """The usual keys, which need no trip through Arrow."""
     given = [each for each in values if each is not None]
-    if not set(map(type, given)) <= {_PYTHON_TYPES.get(kind)}:
+    if not set(map(type, given)) <= {PYTHON_TYPES.get(kind)}:
         return False
-    if given and kind is Kind.INT64:
-        return bool(min(given) >= -(1 << 63) and max(given) < 1 << 63)
-    return kind is not Kind.STRING or all(map(str.isascii, given))
+    return all(
+        map(is_storable, (min(given), max(given)) if given and kind is Kind.INT64 else given)
+    )

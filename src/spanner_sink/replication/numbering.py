@@ -19,19 +19,18 @@ class Numbering:
         self.withheld = 0
         """Records that the writer counts as skipped, because they were held in its place."""
 
-    def one(self, source: str | None, position: int | None) -> Origin:
-        return Origin(source, self._writer.received if position is None else position)
+    def one(self, source: str | None, position: int | None) -> int:
+        return self._writer.received if position is None else position
 
     def many(self, source: str | None, positions: Vector | None, count: int) -> Vector:
         return np.arange(count) + self._writer.received if positions is None else positions
 
     def withhold(self, source: str | None, positions: Sequence[int]) -> None:
         """Call this before any later record is written."""
-        self._writer.keep_open(source, positions)
         self.withheld += len(positions)
         self._writer.skip(len(positions))
 
-    def is_repeat(self, origin: Origin) -> bool:
+    def is_repeat(self, source: str | None, position: int) -> bool:
         """Whether an earlier writer has settled the record, or held it in the checkpoint."""
         return False
 
@@ -55,10 +54,10 @@ class ExactNumbering(Numbering):
         self._restored: dict[str | None, set[int]] = defaultdict(set)
         self._last_seen: dict[str | None, int] = {}
 
-    def one(self, source: str | None, position: int | None) -> Origin:
+    def one(self, source: str | None, position: int | None) -> int:
         position = self._first(source, position)
         self._next[source] = position + 1
-        return Origin(source, position)
+        return position
 
     def many(self, source: str | None, positions: Vector | None, count: int) -> Vector:
         first = self._first(source, None if positions is None else int(positions[0]))
@@ -68,6 +67,10 @@ class ExactNumbering(Numbering):
         self._next[source] = int(positions[-1]) + 1
         return positions
 
+    def withhold(self, source: str | None, positions: Sequence[int]) -> None:
+        self._writer.keep_open(source, positions)
+        super().withhold(source, positions)
+
     def _first(self, source: str | None, position: int | None) -> int:
         if position is None and source in self._resumed and not self._next[source]:
             raise ConfigurationError("After resume_position, give each record's position")
@@ -75,8 +78,7 @@ class ExactNumbering(Numbering):
             raise _not_rising(source)
         return self._next[source] if position is None else position
 
-    def is_repeat(self, origin: Origin) -> bool:
-        source, position = origin
+    def is_repeat(self, source: str | None, position: int) -> bool:
         return self.may_repeat(source, position) and (
             position in self._restored[source] or self._writer.is_settled(source, [position])[0]
         )

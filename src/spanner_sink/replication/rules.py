@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -36,8 +36,10 @@ class Rules:
     """The links whose child rows a delete must not take with it."""
     depth: int
     """How many tables it is interleaved in."""
+    layouts: dict[Any, Any] = field(default_factory=dict, compare=False)
+    """A cache for `layout_of`."""
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.table.name
 

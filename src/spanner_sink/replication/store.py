@@ -74,7 +74,8 @@ class Finder:
             parameters[f"p{number}"] = replace(column.type, array=True, length=None), some
         selected = ", ".join(quote(name, postgres=postgres) for name in wanted)
         source = quote_table(table.name, postgres=postgres)
-        sql = f"SELECT {selected} FROM {source} WHERE {' AND '.join(tests)}"
+        # Without an alias, a column that is named as its table would mean the whole row.
+        sql = f"SELECT {selected} FROM {source} AS _row WHERE {' AND '.join(tests)}"
         rows, asked = self._reader.query(sql, parameters), set(values)
         # Each column was tested by itself, so other combinations of their values came too.
         found = canonical_rows(compared, _in_order(columns, wanted, rows))

@@ -4,17 +4,18 @@ Row by row, each delete is held like any other while the row has children, and i
 the row is written again. So a truncate that lags behind its children's table destroys nothing.
 """
 
-from spanner_sink.mutation import Operation
-from spanner_sink.replication.change import Change, Origin, keys_of
+from spanner_sink.mutation import Mutation, Operation
+from spanner_sink.replication.change import Change, Origin
 from spanner_sink.replication.keeper import Keeper
+from spanner_sink.replication.layout import keys_of, layout_of
 from spanner_sink.replication.rules import Rules
 
 
 def truncate(keeper: Keeper, rules: Rules, source: str | None, position: int | None) -> None:
     children = {link.child for link in rules.waits_for} - {rules.name}
     with keeper.alone():
-        origin = keeper.numbering.one(source, position)
-        if keeper.numbering.is_repeat(origin):
+        origin = Origin(source, keeper.numbering.one(source, position))
+        if keeper.numbering.is_repeat(*origin):
             keeper.writer.skip()
             return
         keeper.held.forget(rules.name)
@@ -36,9 +37,11 @@ def _delete_each_row(keeper: Keeper, rules: Rules, origin: Origin) -> None:
     backlog = keeper.backlog
     for page in keeper.store.pages(rules):
         keeper.make_room()
+        names = tuple(page[0])
+        layout = layout_of(rules, Mutation(Operation.DELETE, rules.name, names, names))
         with keeper.lock:
             for row, key in zip(page, keys_of(rules, page), strict=True):
                 change = Change(rules.name, Operation.DELETE, row, backlog.sequence, origin, key)
                 change.records = 0
-                backlog.postpone(rules, change)
+                backlog.postpone(layout, change)
         keeper.cycle()

@@ -18,9 +18,10 @@ from spanner_sink.errors import ConfigurationError, WriterStateError
 from spanner_sink.mutation import FailedMutation, Mutation, Operation
 from spanner_sink.options import MIB
 from spanner_sink.replication import state
-from spanner_sink.replication.change import Change, keys_of
+from spanner_sink.replication.change import Change
 from spanner_sink.replication.intake import Intake, deletion
 from spanner_sink.replication.keeper import Keeper
+from spanner_sink.replication.layout import keys_of
 from spanner_sink.replication.metrics import ReplicaMetrics
 from spanner_sink.replication.options import Cascade, HoldOptions
 from spanner_sink.replication.reporter import Reporter
