@@ -13,7 +13,8 @@ from google.auth.credentials import AnonymousCredentials
 from google.cloud import spanner, spanner_v1
 from google.cloud.spanner_v1 import _helpers
 
-from benchmarks.contenders import Target, Write, from_tasks
+from benchmarks.contenders import Target, Write
+from benchmarks.contenders.tasks import from_tasks
 
 # Unless it already knows its region, the client asks the metadata server, even with metrics off.
 _helpers._cloud_region = "global"

@@ -9,7 +9,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from benchmarks.contenders import Target, Write, from_tasks
+from benchmarks.contenders import Target, Write
+from benchmarks.contenders.tasks import from_tasks
 from spanner_sink import Mutation, Operation, SpannerWriter, SpannerWriterOptions
 
 
