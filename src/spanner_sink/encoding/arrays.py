@@ -22,6 +22,11 @@ POOL = pa.mimalloc_memory_pool() if "mimalloc" in pa.supported_memory_backends()
 _TO_TEXT = pc.CastOptions(pa.string())
 
 
+def empty(size: int) -> Vector:
+    """Bytes from the pool, which reuses large buffers where numpy's allocator would not."""
+    return np.frombuffer(pa.allocate_buffer(size, POOL), np.uint8)
+
+
 def from_numpy(values: Vector, absent: Vector | None = None) -> pa.Array:
     kind = pa.from_numpy_dtype(values.dtype)
     data = _bitmap(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))

@@ -110,15 +110,19 @@ def plain(array: pa.Array, kind: pa.DataType | None = None) -> pa.Array:
     if _types.is_nested(kind):
         return _plain_list(array, kind)
     if isinstance(kind, pa.BaseExtensionType):
-        return kind.wrap_array(pa.concat_arrays([array]))
+        return kind.wrap_array(_copy(array))
     if given == kind:
         # Numbers may be a view of a numpy array that the caller is about to fill again.
-        return pa.concat_arrays([array]) if _types.is_primitive(kind) else array
+        return _copy(array) if _types.is_primitive(kind) else array
     try:
         # Joined first, since a cast keeps a slice's offsets, which may be past 32 bits.
-        return (array if _is_view(given) else pa.concat_arrays([array])).cast(kind)
+        return (array if _is_view(given) else _copy(array)).cast(kind)
     except pa.ArrowNotImplementedError:  # pyarrow before 18 has no casts from the view layouts.
         return pa.array(array.to_pylist(), kind)
+
+
+def _copy(array: pa.Array) -> pa.Array:
+    return pa.concat_arrays([array], arrays.POOL)
 
 
 def _pick(values: pa.Array, indices: pa.Array, kind: pa.DataType) -> pa.Array:

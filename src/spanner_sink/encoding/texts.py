@@ -38,7 +38,7 @@ def to_base64(values: pa.Array, reject: Reject, limit: int | None) -> pa.Array:
     reject((sizes > limit).nonzero()[0], f"longer than {limit:,} bytes")
     padding = -sizes % 3
     ends = np.concatenate([[0], ((sizes + padding) // 3 * 4).cumsum()])
-    text, zeros = np.empty(ends[-1], np.uint8), arrays.take(_PADDING, padding)
+    text, zeros = arrays.empty(int(ends[-1])), arrays.take(_PADDING, padding)
     cuts = np.unique([0, *ends.searchsorted(range(0, ends[-1], _STRETCH)), len(values)])
     for start, stop in pairwise(cuts.tolist()):
         parts = [values[start:stop], zeros[start:stop]]
