@@ -136,3 +136,11 @@ def test_what_cannot_be_written_is_named(embedded, make, arguments, message):
     with connect(local) as writer, pytest.raises(ConfigurationError, match=message):
         writer.write_arrow("T", make(), **arguments)
     assert local.rows("T") == []
+
+
+@pytest.mark.parametrize("value", ["1::UHUGEINT", "['1:00+02'::TIMETZ]", "{'a': '101'::BIT}"])
+def test_a_duckdb_type_that_its_export_would_change_is_named(value):
+    duckdb = pytest.importorskip("duckdb")
+    with pytest.raises(ConfigurationError, match=r"'v' holds .* DuckDB's export changes"):
+        streams.open_stream(duckdb.sql(f"SELECT 1 AS id, {value} AS v"))
+    assert streams.open_stream(duckdb.sql("SELECT {'BIT': now()} AS v"))[0] == ["v"]

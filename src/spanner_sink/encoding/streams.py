@@ -25,6 +25,8 @@ is_row_label = re.compile(r"__index_level_[0-9]+__").fullmatch
 """pandas exports the row labels of a filtered or sorted frame as a column of their own."""
 
 _POLARS_ROWS = 1 << 16
+# Exported with the wrong sign, with no zone, and as raw storage.
+_LOSSY_IN_DUCKDB = re.compile(r"\b(UHUGEINT|TIME WITH TIME ZONE|BIT)(?=[\[,)]|$)").search
 
 
 def open_stream(data: Any) -> tuple[list[str], Iterator[pa.RecordBatch]]:
@@ -100,6 +102,12 @@ def _polars_batches(frame: Any) -> Iterator[list[pa.RecordBatch]]:
 
 
 def _imported(data: Any) -> pa.RecordBatchReader:
+    if type(data).__name__ == "DuckDBPyRelation":
+        for name, kind in zip(data.columns, data.types, strict=True):
+            if lossy := _LOSSY_IN_DUCKDB(str(kind)):
+                raise ConfigurationError(
+                    f"Column {name!r:.200} holds {lossy[1]}, which DuckDB's export changes: cast it"
+                )
     try:
         return pa.RecordBatchReader.from_stream(data)
     except pa.ArrowInvalid:
