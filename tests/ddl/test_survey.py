@@ -204,3 +204,14 @@ def test_a_word_for_null_is_kept_and_pointed_out():
     [note] = survey.notes()
     assert note.startswith("Delay is text")
     assert note.endswith("--null 'NA'")
+
+
+def test_text_that_a_flag_could_read_is_pointed_out():
+    survey = ddl.Survey()
+    cells = {"Day": "03/04/2024", "Total": "1.234,50", "Zip": "02134", "Name": "Doe, J."}
+    for name, cell in cells.items():
+        survey.add_text(name, pa.array([cell]))
+    assert survey.notes() == [
+        "Day is text; if it holds dates, pass --date-order",
+        "Total is text; if it holds numbers, pass --decimal-mark or --thousands-mark",
+    ]

@@ -47,6 +47,11 @@ _DECIMAL = rf"{_WHOLE}(?:\.[0-9]+)?|-?\.[0-9]+"
 _SCIENTIFIC = r"-?[0-9](?:\.[0-9]+[eE][+-]?|[eE][+-])[0-9]{1,3}"
 _NOT_FINITE = "NaN|nan|-?(?:Infinity|inf|Inf)"
 _NESTED = (dict, list)
+_HINTS = [
+    (r"[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{4}(?:[ T].*)?", "if it holds dates, pass --date-order"),
+    (r"[^,]*", None),  # No comma, so no mark would help.
+    (r"-?[0-9][0-9.,]*", "if it holds numbers, pass --decimal-mark or --thousands-mark"),
+]
 
 
 def as_it_is(text: pa.Array, type: ColumnType) -> pa.Array:
@@ -215,6 +220,11 @@ def _as_documents(values: Sequence[Any], number: type[str]) -> Choices:
             choices = [each for each in choices if each != JSON]
         values = list(chain.from_iterable(containers))
     return choices
+
+
+def hint(text: pa.Array) -> str | None:
+    """The flag that may give another type to cells that have stayed text."""
+    return next((advice for pattern, advice in _HINTS if _all(text[:PROBE], pattern)), None)
 
 
 def without_blanks(text: pa.Array) -> pa.Array:

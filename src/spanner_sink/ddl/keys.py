@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from spanner_sink.ddl.names import legal_names, quote, quote_table
 from spanner_sink.ddl.types import UUID_TEXT
-from spanner_sink.errors import ConfigurationError
+from spanner_sink.errors import ConfigurationError, SchemaError
 from spanner_sink.schema import Column, ColumnType, Kind, Table
 
 GENERATED_KEY = "row_id"
@@ -40,7 +40,13 @@ def with_key(
             f"Spanner allows {_MAX_COLUMNS:,} and {_MAX_KEY_COLUMNS}"
         )
     table = Table(name, tuple(columns), ())
-    key = tuple(table.column(part).name for part in key)
+    try:
+        key = tuple(table.column(part).name for part in key)
+    except SchemaError as error:
+        # The first name shows at a glance when a title was taken for the header.
+        raise SchemaError(
+            f"Cannot make the key. {error}. Its first is {columns[0].name!r}"
+        ) from None
     keyed = (_key_column(name, each, postgres) if each.name in key else each for each in columns)
     return Table(name, tuple(keyed), key)
 

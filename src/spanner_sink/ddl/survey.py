@@ -27,10 +27,19 @@ class _Seen:
     """Whether every value came as text, so that STRING is always a way out."""
     null_words: set[str] = field(default_factory=set)
     """Cells such as NA, which a column of any type but STRING would store as NULL."""
+    hint: str | None = None
 
     def narrow(self, choices: Choices | None, *, text: bool = False) -> None:
         self.choices = common(self.choices, choices)
         self.all_text &= text or choices is None
+
+    def note(self) -> str | None:
+        if self.null_words and self.choices and self.choices[0] != STRING:
+            words = sorted(self.null_words)
+            flags = " ".join(f"--null '{word}'" for word in words)
+            cause = " and ".join(words)
+            return f"{self.name} is text only because of {cause}; if that means NULL, pass {flags}"
+        return self.hint and f"{self.name} is text; {self.hint}"
 
     def best(self, postgres: bool, key: bool = False) -> ColumnType:
         if self.choices is None or (self.null_words and self.all_text):
@@ -104,6 +113,8 @@ class Survey:
         if len(text):
             read = read or from_text.as_it_is
             seen.narrow(from_text.from_text(text, read, postgres, among=seen.choices), text=True)
+            if seen.choices == [STRING]:
+                seen.hint = from_text.hint(text)
 
     def add_json(
         self, name: str, values: Sequence[Any], number: type[str], read: Read | None = None
@@ -132,12 +143,7 @@ class Survey:
 
     def notes(self) -> list[str]:
         """What a user may want to know of the choices made, with no value of theirs in it."""
-        return [
-            f"{seen.name} is text only because of {' and '.join(words)}; if that means NULL, pass "
-            + " ".join(f"--null '{word}'" for word in words)
-            for seen in self._seen.values()
-            if (words := sorted(seen.null_words)) and seen.choices and seen.choices[0] != STRING
-        ]
+        return [note for seen in self._seen.values() if (note := seen.note())]
 
 
 def column_type(given: pa.Field | pa.DataType, *, postgres: bool = False) -> ColumnType:
