@@ -7,6 +7,7 @@ from pyflink.datastream import StreamExecutionEnvironment
 
 from spanner_sink import Mutation
 from spanner_sink.flink import SpannerSink
+from spanner_sink.replication import HoldOptions
 from spanner_sink.testing import LocalSpanner
 
 DDL = """
@@ -46,7 +47,9 @@ def main():
         events = env.from_collection(EVENTS).map(json.loads).set_parallelism(1)
         by_order = events.key_by(lambda event: event["order"])
 
-        sink = SpannerSink(local.database, emulator_endpoint=local.endpoint)
+        # No event deletes an order's lines, so its delete need not wait for theirs.
+        hold = HoldOptions(cascade="at-once")
+        sink = SpannerSink(local.database, emulator_endpoint=local.endpoint, hold=hold)
         write = sink.write_stream(by_order, serialize, emit_refused=True)
         # Route these anywhere. Collecting them here also runs the job.
         with write.refused.execute_and_collect() as refused:

@@ -112,6 +112,12 @@ class Cluster:
         assert submitted, done.stdout + done.stderr
         return submitted[1]
 
+    def stop_job(self, job):
+        """Stop with a savepoint, and return its path."""
+        stop = {"targetDirectory": (self.directory / "savepoints").as_uri(), "drain": False}
+        path = f"/jobs/{job}/savepoints/{self.rest(f'/jobs/{job}/stop', stop)['request-id']}"
+        return wait_until(lambda: self.rest(path).get("operation"), timeout=180)["location"]
+
     def run_sql(self, script):
         """Run a script in Flink's SQL Client, and return what it printed."""
         (self.directory / "script.sql").write_text(script)

@@ -46,18 +46,29 @@ def _pristine():
 
 
 @pytest.fixture
-def env(_jvm):
+def new_env(_jvm):
+    """Makes an execution environment with these settings."""
     from pyflink.common import Configuration
     from pyflink.datastream import StreamExecutionEnvironment
 
     from spanner_sink.flink import launch
 
-    configuration = Configuration().set_string("restart-strategy.type", "none")
-    environment = StreamExecutionEnvironment.get_execution_environment(configuration)
-    environment.set_python_executable(sys.executable)
-    yield environment.set_parallelism(2)
+    def make(parallelism=2, settings=()):
+        configuration = Configuration()
+        for key, value in {"restart-strategy.type": "none", **dict(settings)}.items():
+            configuration.set_string(key, str(value))
+        environment = StreamExecutionEnvironment.get_execution_environment(configuration)
+        environment.set_python_executable(sys.executable)
+        return environment.set_parallelism(parallelism)
+
+    yield make
     # Discard what a test attached and never ran, or it is reported at exit.
     launch._attached.clear()
+
+
+@pytest.fixture
+def env(new_env):
+    return new_env()
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import json
 import random
 from functools import partial
+from uuid import uuid4
 
 from spanner_sink.flink import SpannerSink
 from spanner_sink.flink.jvm import flink
@@ -32,11 +33,12 @@ def with_clause(local, table, **more):
         "table": table,
         "emulator-endpoint": local.endpoint,
     }
-    return "WITH (" + ", ".join(f"'{k}' = '{v}'" for k, v in (options | more).items()) + ")"
+    pairs = (f"'{k}' = '{v}'" for k, v in (options | more).items() if v is not None)
+    return f"WITH ({', '.join(pairs)})"
 
 
 def catalog_ddl(local):
-    clause = with_clause(local, "").replace("'connector'", "'type'").replace(", 'table' = ''", "")
+    clause = with_clause(local, None, connector=None, type="spanner")
     return f"CREATE CATALOG shop {clause}"
 
 
@@ -70,6 +72,28 @@ def debezium_table(t_env, name, columns, directory, lines):
     path.write_text("".join(lines))
     t_env.execute_sql(debezium_ddl(name, columns, path))
     return t_env.from_path(name)
+
+
+def stop_with_savepoint(job, directory):
+    canonical = flink().core.execution.SavepointFormatType.CANONICAL
+    return job._j_job_client.stopWithSavepoint(False, str(directory), canonical).get()
+
+
+class Inbox:
+    """An unbounded table that reads the files put in it."""
+
+    def __init__(self, directory, name, columns, file_format):
+        self._directory = directory / name
+        self._directory.mkdir()
+        self.ddl = (
+            f"CREATE TABLE {name} ({columns}) WITH ('connector' = 'filesystem', 'format' = "
+            f"'{file_format}', 'path' = '{self._directory}', 'source.monitor-interval' = '50 ms')"
+        )
+
+    def add(self, *lines):
+        hidden = self._directory / ".next"
+        hidden.write_text("".join(lines))
+        hidden.rename(self._directory / uuid4().hex)
 
 
 def cancel(job):

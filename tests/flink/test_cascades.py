@@ -3,6 +3,7 @@
 import pytest
 
 from spanner_sink import SpannerWriter
+from spanner_sink.replication import HoldOptions
 from tests.flink.jobs import change, debezium_table, items, sink_for
 
 pytestmark = pytest.mark.flink
@@ -37,9 +38,8 @@ def with_children(local_spanner, *names):
 @pytest.mark.usefixtures("sources")
 def test_children_outlive_updates_and_go_with_a_true_delete(env, t_env, local_spanner):
     local = with_children(local_spanner, "Keyed", "Ignoring", "Counted", "Latest")
-    sink = sink_for(
-        local, batch_rows=1, parallelism=1
-    )  # So that no pair of changes can share a batch.
+    # Batches of one, so that no pair of changes can share a batch.
+    sink = sink_for(local, batch_rows=1, parallelism=1, hold=HoldOptions(cascade="at-once"))
     events = "(VALUES (1, 1), (1, 2), (1, 3), (2, 4)) AS v (Id, Qty)"
     latest = f"""SELECT Id, Qty FROM (
         SELECT *, ROW_NUMBER() OVER (PARTITION BY Id ORDER BY Qty DESC) AS r FROM {events})
@@ -67,7 +67,7 @@ def test_plans_that_split_updates_keep_children_and_other_columns(env, t_env, lo
     local.update_ddl("CREATE TABLE Noted (Id INT64, Qty INT64, Note STRING(9)) PRIMARY KEY (Id)")
     with SpannerWriter(local.database, emulator_endpoint=local.endpoint) as writer:
         writer.write_rows("Noted", ["Id", "Note"], [(1, "kept"), (2, "gone")])
-    sink = sink_for(local, batch_rows=1, parallelism=1)
+    sink = sink_for(local, batch_rows=1, parallelism=1, hold=HoldOptions(timeout=3))
     join = "SELECT a.Id, a.Qty FROM keyed a LEFT JOIN keyed b ON a.Qty = b.Id"
 
     sink.write_table(t_env.from_path("unkeyed"), "Retracted")

@@ -94,6 +94,30 @@ def test_a_catalog_needs_no_ddl(t_env, local_spanner):
     assert local.rows("sales.Items") == [(1, 2)]
 
 
+@pytest.mark.parametrize("dialect", ["googlesql", "postgresql"])
+def test_a_catalog_creates_tables(t_env, local_spanner, dialect):
+    local = local_spanner("", dialect=dialect)
+    try:
+        execute_sql(
+            t_env,
+            f"""SET 'parallelism.default' = '1'; {catalog_ddl(local)}; USE CATALOG shop;
+            CREATE TABLE prices (id INT, price DECIMAL(9, 2), PRIMARY KEY (id) NOT ENFORCED);
+            CREATE TABLE IF NOT EXISTS prices (other INT);
+            CREATE TABLE copied AS SELECT 7 AS n, MAP['a', 1] AS doc, ARRAY['x'] AS tags;
+            INSERT INTO prices VALUES (1, 9.99)""",
+        ).wait()
+        with pytest.raises(Exception, match="already exists"):
+            t_env.execute_sql("CREATE TABLE prices (other INT)")
+        with pytest.raises(ConfigurationError, match="keeps no options"):
+            execute_sql(t_env, "CREATE TABLE t (n INT) WITH ('connector' = 'datagen')")
+    finally:
+        execute_sql(t_env, "USE CATALOG default_catalog; DROP CATALOG shop")
+
+    assert local.rows("prices") == [(1, Decimal("9.99"))]
+    [(n, doc, tags)] = local.query("SELECT n, doc, tags FROM copied")
+    assert (n, json.loads(doc), tags) == (7, {"a": 1}, ["x"])
+
+
 def test_the_command_reports_restarts_and_refusals(local_spanner, tmp_path):
     local = local_spanner(
         items().replace("Qty INT64", "Qty INT64, CHECK (Qty < 100)"), engine="embedded"

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from spanner_sink import Mutation, SpannerWriterOptions
-from tests.flink.jobs import cancel, items, sink_for, wait_until
+from tests.flink.jobs import Inbox, cancel, items, sink_for, wait_until
 
 pytestmark = pytest.mark.flink
 
@@ -13,17 +13,9 @@ pytestmark = pytest.mark.flink
 @pytest.fixture
 def inbox(t_env, tmp_path):
     """Adds rows to the unbounded table `inbox`."""
-    (tmp_path / "inbox").mkdir()
-    t_env.execute_sql(
-        f"CREATE TABLE inbox (Id BIGINT, Qty BIGINT) WITH ('connector' = 'filesystem', 'format' ="
-        f" 'csv', 'path' = '{tmp_path}/inbox', 'source.monitor-interval' = '50 ms')"
-    )
-
-    def add(key):
-        (tmp_path / "next").write_text(f"{key},1\n")
-        (tmp_path / "next").rename(tmp_path / "inbox" / str(key))
-
-    return add
+    inbox = Inbox(tmp_path, "inbox", "Id BIGINT, Qty BIGINT", "csv")
+    t_env.execute_sql(inbox.ddl)
+    return lambda key: inbox.add(f"{key},1\n")
 
 
 def write_inbox(sink, t_env, path):

@@ -3,8 +3,10 @@
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from spanner_sink.cli.flink_runtime import require_flink
@@ -26,6 +28,9 @@ pytestmark = [
 ]
 
 CHANGES, FILES, KEYS_PER_FILE = 200_000, 8, 5_000
+GENERATED_KEYS = """CREATE SEQUENCE Ids OPTIONS (sequence_kind = 'bit_reversed_positive');
+CREATE TABLE Items (Id INT64 DEFAULT (GET_NEXT_SEQUENCE_VALUE(SEQUENCE Ids)), N INT64, Noise INT64)
+  PRIMARY KEY (Id)"""
 JOB = Path(__file__).with_name("cluster_job.py")
 
 
@@ -48,6 +53,12 @@ def assert_finishes(cluster, job):
     assert state() == "FINISHED", cluster.rest(f"/jobs/{job}/exceptions")
 
 
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
 class Run:
     """The job, held in mid-flight by a slow Spanner until `finish`."""
 
@@ -68,7 +79,7 @@ class Run:
             *arguments,
             *("--python", JOB, self.local.database, self.local.endpoint),
             debezium_ddl("changes", columns, self._directory),
-            "500",
+            "batch_rows=500",
         )
 
     def get(self, path=""):
@@ -77,9 +88,9 @@ class Run:
     def checkpoints(self, kind):
         return self.get("/checkpoints").get("counts", {}).get(kind, 0)
 
-    def metric(self, name):
+    def metric(self, name, group="spanner."):
         vertex = next(each for each in self.get()["vertices"] if "Spanner Items" in each["name"])
-        path = f"/vertices/{vertex['id']}/subtasks/metrics?get=Spanner_Items.spanner.{name}"
+        path = f"/vertices/{vertex['id']}/subtasks/metrics?get=Spanner_Items.{group}{name}"
         return sum(each["sum"] for each in self.get(path))
 
     def wait_for_progress(self):
@@ -109,12 +120,15 @@ def test_a_killed_task_manager(run):
     """Also shows that the writer's metrics reach Flink's."""
     assert 0 < run.metric("requests") < run.metric("received") < run.metric("bytes")
     assert run.metric("latency_p50_ms") >= 200
+    assert run.metric("numRecordsSend", group="") > 5_000
     victim = next(each for each in run.cluster.task_managers if run.cluster.python_workers(each))
     # A write that is waiting for its answer now is lost with the process, and must be replayed.
     lost = run.local.faults.next("write", times=4).fail("UNAVAILABLE", retry_after=1)
     lost.wait(2)
+    orphans = list(map(psutil.Process, run.cluster.python_workers(victim)))
     victim.kill()
     victim.wait()
+    wait_until(lambda: all(map(has_ended, orphans)), timeout=10)
     run.finish()
 
 
@@ -137,12 +151,59 @@ def test_a_spanner_outage_longer_than_the_writers_patience(run):
 
 @pytest.mark.slow
 def test_a_rescale_from_a_savepoint(run):
-    stop = {"targetDirectory": (run.cluster.directory / "savepoints").as_uri(), "drain": False}
-    request = run.cluster.rest(f"/jobs/{run.id}/stop", stop)["request-id"]
-    outcome = wait_until(lambda: run.get(f"/savepoints/{request}").get("operation"), timeout=180)
-    run.submit("--parallelism", "3", "--fromSavepoint", outcome["location"])
+    run.submit("--parallelism", "3", "--fromSavepoint", run.cluster.stop_job(run.id))
     run.finish()
     assert {each["parallelism"] for each in run.get()["vertices"]} == {3}
+
+
+@pytest.mark.slow
+def test_exactly_once_through_killed_task_managers_and_rescales(cluster, local_spanner):
+    """Spanner makes the keys, so a row written twice stays twice. The source replays other rows."""
+    cluster.fill()
+    local = local_spanner(GENERATED_KEYS, engine="embedded")
+    local.requests.enabled = False
+    local.faults.latency = 0.05
+    rows = 120_000
+    source = f"""CREATE TABLE changes (N BIGINT, Noise INT) WITH (
+        'connector' = 'datagen', 'rows-per-second' = '2000',
+        'fields.N.kind' = 'sequence', 'fields.N.start' = '1', 'fields.N.end' = '{rows}')"""
+
+    def submit(parallelism, *more):
+        return cluster.submit(
+            *(
+                "-Dexecution.checkpointing.externalized-checkpoint-retention=RETAIN_ON_CANCELLATION",
+            ),
+            *("--parallelism", str(parallelism), *more, "--python", JOB),
+            *(local.database, local.endpoint, source, "delivery_guarantee=exactly-once"),
+        )
+
+    def count():
+        return local.query("SELECT COUNT(*) FROM Items")[0][0]
+
+    def kill_in_a_commit():
+        before = count()
+        wait_until(lambda: count() > before + 3_000, timeout=180, interval=0.3)
+        # One commit is applied and never answered, and the next is not applied.
+        applied = local.faults.next("write").withhold_reply()
+        local.faults.next("write", times=2).fail("UNAVAILABLE", retry_after=1)
+        applied.wait(timeout=60)
+        next(each for each in cluster.task_managers if cluster.python_workers(each)).kill()
+        return applied
+
+    job = submit(2)
+    kill_in_a_commit()
+    cluster.fill()
+    for parallelism in (3, 1):
+        kill_in_a_commit()
+        cluster.rest(f"/jobs/{job}/yarn-cancel")
+        wait_until(lambda job=job: cluster.rest(f"/jobs/{job}")["state"] == "CANCELED", timeout=120)
+        latest = cluster.rest(f"/jobs/{job}/checkpoints")["latest"]["completed"]["external_path"]
+        cluster.fill()
+        job = submit(parallelism, "--fromSavepoint", latest)
+    assert count() < rows
+    local.faults.clear()
+    assert_finishes(cluster, job)
+    assert local.query("SELECT COUNT(*), COUNT(DISTINCT N) FROM Items") == [(rows, rows)]
 
 
 @pytest.mark.slow

@@ -11,7 +11,15 @@ from spanner_sink.cli.flink_runtime import local_flink
 from spanner_sink.errors import SpannerSinkError
 from spanner_sink.flink import execute_sql
 from tests.flink import pristine
-from tests.flink.jobs import cancel, has_conflict_strategies, items, wait_until, with_clause
+from tests.flink.jobs import (
+    cancel,
+    change,
+    debezium_table,
+    has_conflict_strategies,
+    items,
+    wait_until,
+    with_clause,
+)
 
 pytestmark = pytest.mark.flink
 
@@ -132,6 +140,22 @@ def test_on_conflict_is_honoured(t_env, local_spanner, tmp_path):
         END""",
     ).wait()
     assert (local.rows("First"), local.rows("Last")) == ([(1, 10)], [(1, 20)])
+
+
+def test_inserts_keep_no_rows_in_state_and_a_change_of_key_removes_the_old_row(
+    t_env, local_spanner, tmp_path
+):
+    local = local_spanner(items("Appended", "Moved"))
+    rows = [None, {"Id": 1, "Qty": 5}, {"Id": 2, "Qty": 5}]
+    debezium_table(t_env, "moves", COLUMNS[1:-1], tmp_path, map(change, rows, rows[1:]))
+    t_env.get_config().set("table.exec.sink.require-on-conflict", "false")
+    for name in ("Appended", "Moved"):
+        execute_sql(t_env, f"CREATE TABLE {name} {COLUMNS} {with_clause(local, name)}")
+    assert "upsertMaterialize" not in t_env.explain_sql(
+        "INSERT INTO Appended VALUES (1, 1), (1, 2)"
+    )
+    t_env.execute_sql("INSERT INTO Moved SELECT * FROM moves").wait()
+    assert local.rows("Moved") == [(2, 5)]
 
 
 def test_mistakes_fail_before_any_job(t_env, local_spanner):

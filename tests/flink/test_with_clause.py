@@ -24,6 +24,10 @@ def test_keys_take_flinks_spellings_and_the_java_connectors():
             "sink.retry.max-backoff": "1 min",
             "sink.batch.interval": "250",
             "sink.ignore-deletes": "TRUE",
+            "sink.hold.timeout": "5 min",
+            "sink.exclude-from-change-streams": "true",
+            "database-role": "loader",
+            "universe-domain": "example.com",
             "schema.proto-type-names.event": "example.Event",
             **dict.fromkeys(JAVA_ONLY, "x"),
         }
@@ -33,6 +37,9 @@ def test_keys_take_flinks_spellings_and_the_java_connectors():
     assert sink.options.recovery_max_backoff == timedelta(minutes=1)
     assert sink.batch_interval == timedelta(milliseconds=250)
     assert target.ignore_deletes
+    assert sink.hold.timeout == timedelta(minutes=5)
+    assert sink.options.exclude_from_change_streams
+    assert (sink.database_role, sink.universe_domain) == ("loader", "example.com")
 
 
 @pytest.mark.parametrize(
@@ -58,6 +65,8 @@ def test_table_names(options, table):
         ({"sink.parallelism": "0"}, "sink.parallelism must be a whole number from 1"),
         ({"sink.batch-write.timeout": "soon"}, "sink.batch-write.timeout must be a duration"),
         ({"sink.preflight": "no"}, "must be true or false"),
+        ({"sink.delivery-guarantee": "none"}, "one of at-least-once, exactly-once"),
+        ({"debezium.keys": "a=b"}, "Unknown option"),
         ({"schema": "a.b"}, "schema must be one name"),
         ({"scan.mode": "change-stream"}, "cannot be written"),
         ({"sink.retry.max-attempts": "1", "sink.recovery.max-attempts": "2"}, "are one option"),

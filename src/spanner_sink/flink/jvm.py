@@ -4,7 +4,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -20,7 +20,8 @@ from spanner_sink.flink.jar import connector_jar
 Java = Any
 """A Py4J proxy of a Java object."""
 
-_REQUIRE_ON_CONFLICT = "table.exec.sink.require-on-conflict"
+DEDUPLICATE = {"table.exec.sink.require-on-conflict": "false"}
+"""Makes DO DEDUPLICATE the meaning of an insert that has no ON CONFLICT."""
 
 
 def flink() -> Java:
@@ -63,19 +64,19 @@ def describe_program() -> None:
 
 
 @contextmanager
-def deduplicating(j_tenv: Java) -> Iterator[None]:
-    """Plan inserts that have no ON CONFLICT as DO DEDUPLICATE, unless the user has chosen."""
+def defaults(j_tenv: Java, settings: Mapping[str, str]) -> Iterator[None]:
+    """Plan with these settings, where the user has not chosen, and leave no trace of them."""
     config = j_tenv.getConfig()
-    if config.toMap().containsKey(_REQUIRE_ON_CONFLICT):
-        yield
-        return
-    config.set(_REQUIRE_ON_CONFLICT, "false")
+    ours = [key for key in settings if not config.toMap().containsKey(key)]
+    for key in ours:
+        config.set(key, settings[key])
     try:
         yield
     finally:
-        config.getConfiguration().removeKey(_REQUIRE_ON_CONFLICT)
-        # Planning copies the table's settings there.
-        j_tenv.getPlanner().getExecEnv().getConfiguration().removeKey(_REQUIRE_ON_CONFLICT)
+        for key in ours:
+            config.getConfiguration().removeKey(key)
+            # Planning copies the table's settings there.
+            j_tenv.getPlanner().getExecEnv().getConfiguration().removeKey(key)
 
 
 def worker_error(trace: str) -> errors.SpannerSinkError | None:

@@ -20,6 +20,15 @@ def scratch_table_env(j_env: Java) -> Java:
     return flink().table.api.bridge.java.StreamTableEnvironment.create(scratch)
 
 
+def in_scratch(j_tenv: Java, stream: DataStream) -> Java:
+    if isinstance(stream, KeyedStream):
+        stream = stream._origin_stream  # The sink routes the rows itself.
+    j_stream = stream._j_data_stream
+    flink().python.util.PythonConfigUtil.configPythonOperator(j_stream.getExecutionEnvironment())
+    streams = flink().streaming.api.datastream
+    return streams.DataStream(j_tenv.execEnv(), j_stream.getTransformation())
+
+
 def rows_as_table(
     j_tenv: Java,
     stream: DataStream,
@@ -29,23 +38,17 @@ def rows_as_table(
 ) -> Java:
     if not isinstance(mode, ChangelogMode | None):
         raise ConfigurationError("changelog_mode must be a ChangelogMode, such as its upsert()")
-    if isinstance(stream, KeyedStream):
-        stream = stream._origin_stream  # The sink shuffles by primary key itself.
-    j_stream = stream._j_data_stream
+    j_stream = in_scratch(j_tenv, stream)
     if not is_a(j_stream.getType(), "RowTypeInfo") and not is_a(
         j_stream.getType(), "ExternalTypeInfo"
     ):
         raise ConfigurationError(
             "Without a serializer, the stream must be typed with Types.ROW_NAMED"
         )
-    flink().python.util.PythonConfigUtil.configPythonOperator(j_stream.getExecutionEnvironment())
-    j_rows = flink().streaming.api.datastream.DataStream(
-        j_tenv.execEnv(), j_stream.getTransformation()
-    )
 
     j_mode = (mode or ChangelogMode.insert_only())._j_changelog_mode
     kinds = {kind.name() for kind in j_mode.getContainedKinds()}
-    derived = j_tenv.fromDataStream(j_rows).getResolvedSchema()
+    derived = j_tenv.fromDataStream(j_stream).getResolvedSchema()
     names = list(derived.getColumnNames())
     # An upsert stream means nothing without its key. A retracting one says what it retracts.
     upserts = kinds != {"INSERT"} and "UPDATE_BEFORE" not in kinds
@@ -60,7 +63,7 @@ def rows_as_table(
         builder.column(name, j_type.notNull() if name in key else j_type)
     if key:
         builder.primaryKey(list(key))
-    return j_tenv.fromChangelogStream(j_rows, builder.build(), j_mode)
+    return j_tenv.fromChangelogStream(j_stream, builder.build(), j_mode)
 
 
 def check_order(stream: DataStream, j_rows: Java) -> None:

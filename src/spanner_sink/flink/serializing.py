@@ -7,7 +7,6 @@ leaves as one pickle for every subtask that has a share of it.
 import pickle
 import struct
 import traceback
-import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,12 +15,12 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]
 import numpy as np
 
-from spanner_sink.flink.changes import Run, Runs
-from spanner_sink.flink.delivery import Writing
+from spanner_sink.flink.changes import Failures, Run, Runs
 from spanner_sink.flink.pipe import Kind
-from spanner_sink.flink.routes import fixed_routes
+from spanner_sink.flink.routes import fixed_routes, route_of
 from spanner_sink.flink.settings import SinkSettings
-from spanner_sink.flink.task import ROUTES, Subtask, Task
+from spanner_sink.flink.task import Subtask, Task
+from spanner_sink.flink.writing import Writing
 from spanner_sink.mutation import FailedMutation, Mutation
 
 Serializer = Callable[[Any], Mutation | Iterable[Mutation] | None]
@@ -54,7 +53,8 @@ class Serialize(Task):
         )
         self._decode = coders.PrimitiveArrayCoder(record).get_impl().decode
         self._serializer, self._keyed, self._subtask = serializer, keyed, subtask
-        self._fixed = fixed_routes(settings, settings.read_schema(), keyed=keyed)
+        with settings.connect() as client:
+            self._fixed = fixed_routes(settings, client.schema(), keyed=keyed)
 
     def take(self, batch: bytes) -> None:
         made, failures = [], []
@@ -62,7 +62,7 @@ class Serialize(Task):
         for record in self._decode(batch):
             if self._keyed:  # PyFlink carries a keyed stream as pairs of key and record.
                 key, record = record
-                route = zlib.crc32(pickle.dumps(key, 4)) % ROUTES
+                route = route_of(pickle.dumps(key, 4))
             try:
                 result = serializer(record)
                 made.append(
@@ -156,5 +156,5 @@ class WriteMutations(Writing):
             runs, routes, failures, skipped = pickle.loads(batch[start + _ROUTE.size : at])
             self.delivery.write(Runs(runs), np.array(routes, np.uint16))
             self.writer.skip(skipped)
-            for failure in failures:
-                self.writer.refuse(failure)
+            if failures:
+                self.delivery.write(Failures(failures), np.zeros(len(failures), np.uint16))

@@ -11,13 +11,14 @@ import cloudpickle  # type: ignore[import-untyped]
 from pyflink.datastream import DataStream, KeyedStream
 from pyflink.table import ChangelogMode, Table
 
+from spanner_sink.debezium import Debezium
 from spanner_sink.errors import ConfigurationError
-from spanner_sink.flink.changelog import changelog, row_type
+from spanner_sink.flink.changelog import changelog, row_type, translate
 from spanner_sink.flink.columns import fields_of
 from spanner_sink.flink.jvm import Java, describe_program, flink, ship_jar, topology
 from spanner_sink.flink.launch import Refusals, SpannerWrite
-from spanner_sink.flink.plan import Stage, stage, table_stage
-from spanner_sink.flink.rows import check_order, rows_as_table, scratch_table_env
+from spanner_sink.flink.plan import SMALL_BATCH_ROWS, Stage, events_stage, stage, table_stage
+from spanner_sink.flink.rows import check_order, in_scratch, rows_as_table, scratch_table_env
 from spanner_sink.flink.serializing import Serialize, Serializer, WriteMutations
 from spanner_sink.flink.settings import SinkSettings
 from spanner_sink.flink.target import Target
@@ -26,8 +27,6 @@ from spanner_sink.options import unknown_key
 from spanner_sink.schema import Schema
 
 _TABLE_OPTIONS = {"primary_key", "operation", "ignore_deletes", "allow_column_reset"}
-# Smaller than a batch of rows, so that the serializer, the writer and Flink overlap sooner.
-_BATCH_RECORDS = 4_000
 
 
 class SpannerSink(SinkSettings):
@@ -66,10 +65,7 @@ class SpannerSink(SinkSettings):
         j_tenv = table._t_env._j_tenv
         schema = self.preflight_schema(name)
         j_rows, plan = self._plan(j_tenv, table._j_table, target, schema, emit_refused)
-        # Whenever Flink plans, the table's settings replace those of the environment.
-        if j_tenv.getConfig().getConfiguration().containsKey("pipeline.jars"):
-            ship_jar(j_tenv.getConfig().getConfiguration())
-        return _write_rows(table._t_env._get_j_env(), j_rows, plan, emit_refused)
+        return _write_rows(_environment_of(table), j_rows, plan, emit_refused)
 
     def write_stream(
         self,
@@ -110,17 +106,51 @@ class SpannerSink(SinkSettings):
         self.preflight_schema()  # A wrong database is better found now than on the workers.
         return self._write_records(stream, serializer, emit_refused)
 
+    def write_debezium(
+        self,
+        events: Table | DataStream,
+        settings: Debezium | None = None,
+        *,
+        emit_refused: bool = False,
+    ) -> SpannerWrite:
+        """Write raw Debezium JSON for any number of tables. The job starts with `env.execute()`.
+
+        The events are a Table or a typed stream: of text or bytes, or of rows with the fields
+        `value` and, if there are any, `key` and `topic`.
+        """
+        if isinstance(events, Table):
+            j_env, j_tenv, j_table = _environment_of(events), events._t_env._j_tenv, events._j_table
+        elif isinstance(events, DataStream):
+            j_env = events._j_data_stream.getExecutionEnvironment()
+            j_tenv = scratch_table_env(j_env)
+            j_table = j_tenv.fromDataStream(in_scratch(j_tenv, events))
+        else:
+            kind = type(events).__name__
+            raise ConfigurationError(f"write_debezium takes a Table or a DataStream, not a {kind}")
+        plan = events_stage(
+            self._settings(emit_refused),
+            settings or Debezium(),
+            _describe(j_table),
+            emit_refused,
+            cloudpickle.dumps,
+        )
+        j_rows = translate(j_tenv, j_table, (), flink().table.connector.ChangelogMode.insertOnly())
+        return _write_rows(j_env, j_rows, plan, emit_refused)
+
     def _settings(self, emit_refused: bool) -> SinkSettings:
         """A copy that a worker can load without PyFlink."""
         if emit_refused and self.on_failure:
             raise ConfigurationError("Choose either on_failure or emit_refused")
+        if emit_refused and self.exactly_once:
+            # They would be emitted after their checkpoint, and so be lost in a restart.
+            raise ConfigurationError("Under exactly-once, refused rows need on_failure")
         return SinkSettings(**{each.name: getattr(self, each.name) for each in fields(self)})
 
     def _plan(
         self, j_tenv: Java, j_table: Java, target: Target, schema: Schema | None, emit_refused: bool
     ) -> tuple[Java, Stage]:
         """The transformation that gives the table's rows, and the stage that writes them."""
-        row = json.loads(topology().describe(row_type(j_table).getLogicalType()).toString())
+        row = _describe(j_table)
         key = target.find_key(row["names"], schema)
         target = replace(target, fields=tuple(fields_of(row)), key=key)
         settings = self._settings(emit_refused)
@@ -138,7 +168,7 @@ class SpannerSink(SinkSettings):
 
         opener = partial(Serialize, settings, serializer, bytes(record_type), keyed)
         first = stage(settings, opener, dumps=cloudpickle.dumps)
-        first |= {"name": "Spanner serializer", "batch_rows": self.batch_rows or _BATCH_RECORDS}
+        first |= {"name": "Spanner serializer", "batch_rows": self.batch_rows or SMALL_BATCH_ROWS}
         j_mutations = topology().serialize(j_stream, j_serializer, json.dumps(first))
         writing = partial(WriteMutations, settings, emit_refused)
         # Each of its records is a batch already.
@@ -146,6 +176,18 @@ class SpannerSink(SinkSettings):
         return _end(
             topology().writeMutations(j_mutations, json.dumps(second)), second, emit_refused
         )
+
+
+def _describe(j_table: Java) -> Any:
+    return json.loads(topology().describe(row_type(j_table).getLogicalType()).toString())
+
+
+def _environment_of(table: Table) -> Java:
+    # Whenever Flink plans, the table's settings replace those of the environment.
+    j_settings = table._t_env._j_tenv.getConfig().getConfiguration()
+    if j_settings.containsKey("pipeline.jars"):
+        ship_jar(j_settings)
+    return table._t_env._get_j_env()
 
 
 def _write_rows(j_env: Java, j_rows: Java, plan: Stage, emit_refused: bool) -> SpannerWrite:

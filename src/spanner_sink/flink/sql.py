@@ -7,8 +7,9 @@ from spanner_sink.errors import ConfigurationError
 from spanner_sink.flink.changelog import translate
 from spanner_sink.flink.jar import connector_jar
 from spanner_sink.flink.jvm import (
+    DEDUPLICATE,
     Java,
-    deduplicating,
+    defaults,
     describe_program,
     flink,
     is_a,
@@ -89,7 +90,8 @@ class Session:
 
     def _insert(self, text: str, inserts: list[Java], more: bool) -> None:
         waits = more and all(map(self._is_bounded, inserts))
-        with deduplicating(self._t_env._j_tenv):
+        named = {"spanner-sink.on-conflict": " ".join(map(_table_with_on_conflict, inserts))}
+        with defaults(self._t_env._j_tenv, DEDUPLICATE | named):
             self._last = self._t_env.execute_sql(text)
         if self._last.get_job_client():
             self.jobs.append(self._last)
@@ -107,6 +109,13 @@ class Session:
             for step in j_rows.getTransitivePredecessors()
             if source.isInstance(step)
         )
+
+
+def _table_with_on_conflict(insert: Java) -> str:
+    """See SpannerTableSink.java. The clause is new in Flink 2.3."""
+    if "getConflictStrategy" in dir(insert) and insert.getConflictStrategy().isPresent():
+        return str(insert.getContextResolvedTable().getIdentifier().asSerializableString())
+    return ""
 
 
 def _add_connector(t_env: TableEnvironment) -> None:

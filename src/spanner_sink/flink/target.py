@@ -6,6 +6,7 @@ The check runs on the client before the job starts, and again on every worker as
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
+from spanner_sink.encoding.shape import missing_column
 from spanner_sink.errors import ConfigurationError, SchemaError
 from spanner_sink.flink.columns import Family, Field
 from spanner_sink.mutation import ROW_OPERATIONS, Operation
@@ -16,7 +17,7 @@ _FITS: dict[Family, Set[Kind]] = {
     Family.INT: NUMBERS | {Kind.NAMED},
     Family.FLOAT: NUMBERS,
     Family.DOUBLE: NUMBERS,
-    Family.DECIMAL: NUMBERS,
+    Family.DECIMAL: NUMBERS | {Kind.STRING},
     Family.BIG_DECIMAL: NUMBERS,
     Family.STRING: set(Kind) - {Kind.BYTES, Kind.NAMED},
     Family.BYTES: {Kind.BYTES, Kind.NAMED},
@@ -81,13 +82,10 @@ class Target:
                     f"Column {column.name} of table {table.name} is {column.type}, "
                     f"and Flink's is {field}: {remedy}"
                 )
-        needed = [each for each in table.columns if each.required]
-        if self.operation is Operation.DELETE:
-            needed = list(map(table.column, table.key))
-        elif self.operation is Operation.UPDATE:
-            needed = [each for each in needed if each.name in table.key]
-        if missing := [each.name for each in needed if each not in given]:
-            raise SchemaError(f"Table {table.name} requires {', '.join(missing)}")
+        # A delete, like an update, may leave out the generated parts of its key.
+        operation = Operation.UPDATE if self.operation is Operation.DELETE else self.operation
+        if missing := missing_column(table, operation, [column.name for column in given]):
+            raise SchemaError(f"Table {table.name} requires {missing.name}")
 
     def check_changelog(self, schema: Schema | None) -> None:
         """Raise unless the input may hold updates and deletes."""
@@ -110,10 +108,10 @@ class Target:
                 f"but the changelog's is ({', '.join(self.key)})"
             )
 
-    def loses_data_by_delete(self, schema: Schema) -> bool:
+    def loses_data_by_delete(self, schema: Schema, *, cascades_at_once: bool) -> bool:
         """Whether deleting a row and writing it again would not put everything back."""
         table = schema.table(self.table)
         given = {table.column(field.name) for field in self.fields}
         resets = any(not each.generated and each not in given for each in table.columns)
-        cascades = bool(schema.children(table) or schema.references(table))
+        cascades = cascades_at_once and bool(schema.children(table) or schema.references(table))
         return cascades or (resets and not self.allow_column_reset)

@@ -22,6 +22,8 @@ class Subtask:
     restored: Restored
     subtask: int
     parallelism: int
+    name: str
+    """Shared only with other attempts of this subtask that start from the same checkpoint."""
     checkpoint_millis: int
     """The interval between checkpoints, or 0 if there are none."""
 

@@ -5,13 +5,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from spanner_sink.dead_letters import DeadLetters
+from spanner_sink.debezium import Debezium
 from spanner_sink.errors import ConfigurationError
 from spanner_sink.flink.settings import SINK_OPTIONS, SinkSettings
 from spanner_sink.flink.target import Target
 from spanner_sink.options import OPTIONS, SpannerWriterOptions, unknown_key
+from spanner_sink.replication import HOLD_OPTIONS, HoldOptions
 
 _DATABASE = ("project", "instance", "database")
 _WRITER_KEYS = {option.key for option in OPTIONS.values()}
+_HOLD_KEYS = {option.key for option in HOLD_OPTIONS.values()}
+_DEBEZIUM = "debezium."
 _TARGET_FLAGS = {
     "sink.ignore-deletes": "ignore_deletes",
     "sink.allow-column-reset": "allow_column_reset",
@@ -23,11 +27,15 @@ KEYS = {
     "schema",
     "emulator-endpoint",
     "service-account-key-file",
+    "database-role",
+    "universe-domain",
+    "format",
     "sink.dead-letters.directory",
     "sink.preflight",
     "sink.changelog-mode",
     *_TARGET_FLAGS,
     *(option.key for option in SINK_OPTIONS.values()),
+    *_HOLD_KEYS,
     *_WRITER_KEYS,
 }
 
@@ -63,6 +71,9 @@ def settings_from(options: Mapping[str, str]) -> SinkSettings:
         options=SpannerWriterOptions.from_keys({k: given[k] for k in given.keys() & _WRITER_KEYS}),
         emulator_endpoint=given.get("emulator-endpoint"),
         service_account_key_file=given.get("service-account-key-file"),
+        database_role=given.get("database-role"),
+        universe_domain=given.get("universe-domain"),
+        hold=HoldOptions.from_keys({key: given[key] for key in given.keys() & _HOLD_KEYS}),
         on_failure=None if directory is None else DeadLetters(directory),
         preflight=_flag(given, "sink.preflight", default=True),
         **arguments,
@@ -79,6 +90,15 @@ def from_with_clause(options: Mapping[str, str]) -> tuple[SinkSettings, Target]:
             table = table.partition(".")[2] if _is_postgresql(options) else table
     flags: dict[str, Any] = {name: _flag(given, key) for key, name in _TARGET_FLAGS.items()}
     return settings, Target(table=table, **flags)
+
+
+def debezium_from(options: Mapping[str, str]) -> Debezium:
+    if options["format"] != "debezium":
+        raise ConfigurationError("format can only be debezium; leave it out to write columns")
+    for key in options.keys() & {"schema", "named-schema", *_TARGET_FLAGS}:
+        raise ConfigurationError(f"{key!r} does not apply to Debezium events")
+    given = {k.removeprefix(_DEBEZIUM): v for k, v in options.items() if k.startswith(_DEBEZIUM)}
+    return Debezium.parse({"table": options["table"]} | given if "table" in options else given)
 
 
 def _require(given: Mapping[str, str], *keys: str) -> None:
@@ -98,7 +118,7 @@ def _canonical(options: Mapping[str, str]) -> dict[str, str]:
         if _JAVA_IGNORED.fullmatch(key):
             continue
         canonical = JAVA_ALIASES.get(key, key)
-        if canonical not in KEYS:
+        if canonical not in KEYS and not (key.startswith(_DEBEZIUM) and "format" in options):
             raise unknown_key(key, KEYS)
         if canonical != key and canonical in options:
             raise ConfigurationError(f"{key!r} and {canonical!r} are one option: give only one")

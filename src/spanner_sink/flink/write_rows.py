@@ -1,14 +1,20 @@
 """The task that writes a Table's rows."""
 
+import logging
+
 from spanner_sink.flink.changes import Rows
 from spanner_sink.flink.columns import read_batch
-from spanner_sink.flink.delivery import Writing
 from spanner_sink.flink.pipe import Kind
 from spanner_sink.flink.retractions import Retractions
-from spanner_sink.flink.settings import SinkSettings
+from spanner_sink.flink.routes import table_route
+from spanner_sink.flink.settings import SinkSettings, read_schema
 from spanner_sink.flink.target import Target
 from spanner_sink.flink.task import Subtask
+from spanner_sink.flink.writing import Writing
 from spanner_sink.mutation import Operation
+from spanner_sink.replication import Cascade
+
+_log = logging.getLogger(__name__)
 
 
 class WriteRows(Writing):
@@ -17,12 +23,21 @@ class WriteRows(Writing):
     ) -> None:
         super().__init__(settings, emit_refused, subtask)
         self._target = target
-        self.writer.table(target.table)
-        target.check(self.writer.schema)
+        self._schema = schema = read_schema(self.writer.client, target.table)
+        hold = self.writer.hold
+        target.check(schema)
+        routed = table_route(settings, target, schema if settings.preflight else None)
+        if subtask.parallelism > 1 and routed != table_route(settings, target, schema):
+            _log.warning(
+                "Some rows of %s may have to commit together, but without preflight they can "
+                "reach different subtasks. Turn it on, or set the sink's parallelism to 1",
+                target.table,
+            )
+        at_once = hold.cascade is Cascade.AT_ONCE or not hold.timeout
         self._checked_changelog = False
         self._retractions = Retractions(
             target.key,
-            harmful=target.loses_data_by_delete(self.writer.schema),
+            harmful=target.loses_data_by_delete(schema, cascades_at_once=at_once),
             checkpoints=subtask.checkpoint_millis > 0,
         )
         self._retractions.restore(subtask.restored.take("retractions"), subtask.owns)
@@ -31,7 +46,7 @@ class WriteRows(Writing):
         target = self._target
         batch = read_batch(frame, target.fields, target.key)
         if not self._checked_changelog and batch.kinds.any():
-            target.check_changelog(self.writer.schema)
+            target.check_changelog(self._schema)
             self._checked_changelog = True
         if target.ignore_deletes:
             kept = batch.kinds % 2 == 0

@@ -1,9 +1,10 @@
 package spannersink;
 
-import java.io.IOException;
-import java.io.Serializable;
 import org.apache.flink.api.common.typeutils.TypeSerializer;
 import org.apache.flink.core.memory.DataOutputSerializer;
+
+import java.io.IOException;
+import java.io.Serializable;
 
 /** Collects records for the worker's next data frame. */
 abstract class Batch implements Serializable {

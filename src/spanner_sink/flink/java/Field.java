@@ -1,13 +1,5 @@
 package spannersink;
 
-import java.io.Serializable;
-import java.time.LocalDate;
-import java.time.LocalTime;
-import java.time.format.DateTimeFormatter;
-import java.util.ArrayList;
-import java.util.List;
-import java.util.Map;
-import java.util.TreeMap;
 import org.apache.flink.api.common.typeutils.TypeSerializer;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.util.RawValue;
 import org.apache.flink.table.data.ArrayData;
@@ -16,11 +8,20 @@ import org.apache.flink.table.data.MapData;
 import org.apache.flink.table.data.RawValueData;
 import org.apache.flink.table.data.RowData;
 import org.apache.flink.table.data.TimestampData;
+import org.apache.flink.table.types.logical.IntType;
 import org.apache.flink.table.types.logical.LogicalType;
 import org.apache.flink.table.types.logical.LogicalTypeRoot;
 import org.apache.flink.table.types.logical.RawType;
-import org.apache.flink.table.types.logical.IntType;
 import org.apache.flink.table.types.logical.utils.LogicalTypeChecks;
+
+import java.io.Serializable;
+import java.time.LocalDate;
+import java.time.LocalTime;
+import java.time.format.DateTimeFormatter;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
 
 /** Reads one field of a row. */
 final class Field implements Serializable {
@@ -33,7 +34,10 @@ final class Field implements Serializable {
         this.type = type;
         this.position = position;
         // As NOT NULL, since read() has looked.
-        getter = type.is(LogicalTypeRoot.NULL) ? null : RowData.createFieldGetter(type.copy(false), position);
+        getter =
+                type.is(LogicalTypeRoot.NULL)
+                        ? null
+                        : RowData.createFieldGetter(type.copy(false), position);
     }
 
     @SuppressWarnings("unchecked")
@@ -61,8 +65,10 @@ final class Field implements Serializable {
                 return toJsonList((ArrayData) value, (LogicalType) parts.get(0));
             case "MAP":
             case "MULTISET":
-                LogicalType item = parts.size() > 1 ? (LogicalType) parts.get(1) : (LogicalType) new IntType();
-                List<Object> keys = toJsonList(((MapData) value).keyArray(), (LogicalType) parts.get(0));
+                LogicalType item =
+                        parts.size() > 1 ? (LogicalType) parts.get(1) : (LogicalType) new IntType();
+                List<Object> keys =
+                        toJsonList(((MapData) value).keyArray(), (LogicalType) parts.get(0));
                 List<Object> items = toJsonList(((MapData) value).valueArray(), item);
                 for (int at = 0; at < keys.size(); at++) {
                     if (keys.get(at) == null) {
@@ -76,7 +82,9 @@ final class Field implements Serializable {
                 List<String> names = LogicalTypeChecks.getFieldNames(type);
                 for (int at = 0; at < names.size(); at++) {
                     Field field = new Field((LogicalType) parts.get(at), at);
-                    object.put((String) names.get(at), toJson(field.read((RowData) value), field.type));
+                    object.put(
+                            (String) names.get(at),
+                            toJson(field.read((RowData) value), field.type));
                 }
                 return object;
             case "CHAR":
@@ -89,11 +97,15 @@ final class Field implements Serializable {
             case "DATE":
                 return LocalDate.ofEpochDay(((Integer) value).longValue()).toString();
             case "TIME_WITHOUT_TIME_ZONE":
-                return DateTimeFormatter.ISO_LOCAL_TIME.format(LocalTime.ofNanoOfDay(((Integer) value).longValue() * 1000000L));
+                return DateTimeFormatter.ISO_LOCAL_TIME.format(
+                        LocalTime.ofNanoOfDay(((Integer) value).longValue() * 1000000L));
             case "TIMESTAMP_WITHOUT_TIME_ZONE":
-                return DateTimeFormatter.ISO_LOCAL_DATE_TIME.format(((TimestampData) value).toLocalDateTime());
+                return DateTimeFormatter.ISO_LOCAL_DATE_TIME.format(
+                        ((TimestampData) value).toLocalDateTime());
             case "TIMESTAMP_WITH_LOCAL_TIME_ZONE":
-                return DateTimeFormatter.ISO_LOCAL_DATE_TIME.format(((TimestampData) value).toLocalDateTime()) + "Z";
+                return DateTimeFormatter.ISO_LOCAL_DATE_TIME.format(
+                                ((TimestampData) value).toLocalDateTime())
+                        + "Z";
             default:
                 return value;
         }
@@ -102,7 +114,10 @@ final class Field implements Serializable {
     private static List<Object> toJsonList(ArrayData array, LogicalType element) {
         List<Object> list = new ArrayList<Object>();
         for (int at = 0; at < array.size(); at++) {
-            Object item = array.isNullAt(at) ? (Object) null : ArrayData.createElementGetter(element).getElementOrNull(array, at);
+            Object item =
+                    array.isNullAt(at)
+                            ? (Object) null
+                            : ArrayData.createElementGetter(element).getElementOrNull(array, at);
             list.add(toJson(item, element));
         }
         return list;

@@ -1,13 +1,14 @@
 package spannersink;
 
-import java.util.HashMap;
-import java.util.Map;
 import org.apache.flink.api.common.accumulators.LongCounter;
 import org.apache.flink.api.common.functions.RuntimeContext;
 import org.apache.flink.metrics.Gauge;
 import org.apache.flink.metrics.MetricGroup;
 import org.apache.flink.metrics.SimpleCounter;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
+
+import java.util.HashMap;
+import java.util.Map;
 
 /** Publishes the numbers that a worker reports, each as [kind, name, value]. */
 final class Metrics {
@@ -30,7 +31,8 @@ final class Metrics {
 
     void update(JsonNode report) {
         for (int at = 0; at < report.size(); at++) {
-            String kind = report.required(at).required(0).asText(), name = report.required(at).required(1).asText();
+            String kind = report.required(at).required(0).asText(),
+                    name = report.required(at).required(1).asText();
             Value value = (Value) values.get(name);
             if (value == null) {
                 value = register(kind, name);

@@ -1,13 +1,14 @@
 package spannersink;
 
+import org.apache.flink.configuration.ConfigOptions;
+import org.apache.flink.configuration.ReadableConfig;
+import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
+
 import java.io.File;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.util.Iterator;
 import java.util.Map;
-import org.apache.flink.configuration.ConfigOptions;
-import org.apache.flink.configuration.ReadableConfig;
-import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
 
 /** Finds the Python that runs a worker. */
 final class Python {
@@ -49,7 +50,8 @@ final class Python {
         if (program.has("environment")) {
             Map<String, String> environment = command.environment();
             environment.clear();
-            for (Iterator<String> names = program.required("environment").fieldNames(); names.hasNext(); ) {
+            for (Iterator<String> names = program.required("environment").fieldNames();
+                    names.hasNext(); ) {
                 String name = (String) names.next();
                 environment.put(name, program.required("environment").required(name).asText());
             }

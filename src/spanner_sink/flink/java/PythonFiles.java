@@ -1,14 +1,15 @@
 package spannersink;
 
-import java.io.File;
-import java.util.List;
-import java.util.Map;
 import org.apache.flink.api.common.functions.RuntimeContext;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.python.env.PythonDependencyInfo;
 import org.apache.flink.python.env.process.ProcessPythonEnvironmentManager;
 import org.apache.flink.python.util.PythonConfigUtil;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
+
+import java.io.File;
+import java.util.List;
+import java.util.Map;
 
 /**
  * Gives a worker the job's Python files, archives and requirements, as PyFlink gives them to its
@@ -27,7 +28,8 @@ final class PythonFiles {
     PythonFiles(Configuration config, RuntimeContext task, String[] scratch, ProcessBuilder command)
             throws Exception {
         Map<String, String> environment = command.environment();
-        PythonDependencyInfo files = PythonDependencyInfo.create(config, task.getDistributedCache());
+        PythonDependencyInfo files =
+                PythonDependencyInfo.create(config, task.getDistributedCache());
         manager =
                 new ProcessPythonEnvironmentManager(
                         files, scratch, environment, task.getJobInfo().getJobId());

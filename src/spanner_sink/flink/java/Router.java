@@ -1,8 +1,5 @@
 package spannersink;
 
-import java.nio.ByteBuffer;
-import java.util.Arrays;
-import java.util.Objects;
 import org.apache.flink.core.io.IOReadableWritable;
 import org.apache.flink.runtime.io.network.api.writer.SubtaskStateMapper;
 import org.apache.flink.runtime.plugable.SerializationDelegate;
@@ -10,6 +7,10 @@ import org.apache.flink.streaming.runtime.partitioner.StreamPartitioner;
 import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
 import org.apache.flink.table.data.RowData;
 import org.apache.flink.util.MathUtils;
+
+import java.nio.ByteBuffer;
+import java.util.Arrays;
+import java.util.Objects;
 
 /**
  * Gives each record a route, from 0 to 32,767, and sends it to subtask route % parallelism.
@@ -38,7 +39,11 @@ final class Router extends StreamPartitioner {
         int hash = 0;
         for (Field field : key) {
             Object value = field.read((RowData) record);
-            hash = 31 * hash + (value instanceof byte[] ? Arrays.hashCode((byte[]) value) : Objects.hashCode(value));
+            hash =
+                    31 * hash
+                            + (value instanceof byte[]
+                                    ? Arrays.hashCode((byte[]) value)
+                                    : Objects.hashCode(value));
         }
         return key.length == 0 ? base : MathUtils.murmurHash(hash) & 0x7fff;
     }

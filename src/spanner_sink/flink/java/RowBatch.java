@@ -1,10 +1,5 @@
 package spannersink;
 
-import java.nio.ByteBuffer;
-import java.nio.ByteOrder;
-import java.nio.charset.StandardCharsets;
-import java.util.ArrayList;
-import java.util.List;
 import org.apache.flink.table.data.ArrayData;
 import org.apache.flink.table.data.DecimalData;
 import org.apache.flink.table.data.RowData;
@@ -12,6 +7,12 @@ import org.apache.flink.table.data.StringData;
 import org.apache.flink.table.data.TimestampData;
 import org.apache.flink.table.types.logical.ArrayType;
 import org.apache.flink.table.types.logical.LogicalType;
+
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.charset.StandardCharsets;
+import java.util.ArrayList;
+import java.util.List;
 
 /** Rows as column buffers. columns.py chooses each column's layout, and reads the frame. */
 final class RowBatch extends Batch {
@@ -84,7 +85,9 @@ final class RowBatch extends Batch {
         ByteBuffer room(int length) {
             size += length;
             if (bytes.remaining() < length) {
-                bytes = allocate(2 * bytes.position() + length).put(bytes.array(), 0, bytes.position());
+                bytes =
+                        allocate(2 * bytes.position() + length)
+                                .put(bytes.array(), 0, bytes.position());
             }
             return bytes;
         }
@@ -131,12 +134,16 @@ final class RowBatch extends Batch {
                     break;
                 case TIMESTAMP:
                     fixed.room(8).putLong(isNull ? 0L : ((TimestampData) value).getMillisecond());
-                    rest.room(4).putInt(isNull ? 0 : ((TimestampData) value).getNanoOfMillisecond());
+                    rest.room(4)
+                            .putInt(isNull ? 0 : ((TimestampData) value).getNanoOfMillisecond());
                     break;
                 case ARRAY:
                     ArrayData array = (ArrayData) value;
                     for (int at = 0; !isNull && at < array.size(); at++) {
-                        elements.add(array.isNullAt(at) ? (Object) null : getter.getElementOrNull(array, at));
+                        elements.add(
+                                array.isNullAt(at)
+                                        ? (Object) null
+                                        : getter.getElementOrNull(array, at));
                     }
                     fixed.room(4).putInt(elements.present.bytes.position());
                     break;

@@ -1,9 +1,5 @@
 package spannersink;
 
-import java.util.ArrayList;
-import java.util.HashMap;
-import java.util.List;
-import java.util.Map;
 import org.apache.flink.configuration.ReadableConfig;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.node.ObjectNode;
@@ -19,10 +15,19 @@ import org.apache.flink.table.catalog.exceptions.CatalogException;
 import org.apache.flink.table.catalog.exceptions.TableAlreadyExistException;
 import org.apache.flink.table.catalog.exceptions.TableNotExistException;
 
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+
 /** A Spanner database's tables, as catalog.py answers for them. Functions stay in memory. */
 final class SpannerCatalog extends GenericInMemoryCatalog {
     private final Map<String, String> options;
     private final ReadableConfig config;
+
+    /** As declared, since Spanner's types would not take a ROW, say, from CREATE TABLE AS. */
+    private final Map<ObjectPath, Schema> created = new HashMap<ObjectPath, Schema>();
+
     private Worker worker;
 
     SpannerCatalog(String name, Map<String, String> options, ReadableConfig config) {
@@ -104,23 +109,34 @@ final class SpannerCatalog extends GenericInMemoryCatalog {
         Schema.Builder schema = Schema.newBuilder();
         JsonNode columns = table.required("columns");
         for (int at = 0; at < columns.size(); at++) {
-            schema.column(columns.required(at).required(0).asText(), columns.required(at).required(1).asText());
+            schema.column(
+                    columns.required(at).required(0).asText(),
+                    columns.required(at).required(1).asText());
         }
         if (table.required("key").size() > 0) {
             schema.primaryKey(texts(table.required("key")));
         }
-        Map<String, String> settings = (Map<String, String>) Worker.JSON.convertValue(table.required("options"), Map.class);
+        Map<String, String> settings =
+                (Map<String, String>)
+                        Worker.JSON.convertValue(table.required("options"), Map.class);
         settings.put("connector", Python.BUILD.required("identifier").asText());
-        return CatalogTable.newBuilder().schema(schema.build()).options(settings).build();
+        return CatalogTable.newBuilder()
+                .schema((Schema) created.getOrDefault(path, schema.build()))
+                .options(settings)
+                .build();
     }
 
     @Override
-    public void createTable(ObjectPath path, CatalogBaseTable table, boolean ifNotExists) throws TableAlreadyExistException {
+    public void createTable(ObjectPath path, CatalogBaseTable table, boolean ifNotExists)
+            throws TableAlreadyExistException {
         if (!(table instanceof ResolvedCatalogTable)) {
             throw refusal("hold a view; make it TEMPORARY");
         }
-        ObjectNode question = SpannerTableSink.describe("create_table", (ResolvedCatalogTable) table);
-        if (!ask(about(path, question)).asBoolean() && !ifNotExists) {
+        ObjectNode question =
+                SpannerTableSink.describe("create_table", (ResolvedCatalogTable) table);
+        if (ask(about(path, question)).asBoolean()) {
+            created.put(path, table.getUnresolvedSchema());
+        } else if (!ifNotExists) {
             throw new TableAlreadyExistException(getName(), path);
         }
     }

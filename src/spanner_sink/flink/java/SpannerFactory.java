@@ -1,13 +1,14 @@
 package spannersink;
 
-import java.util.Collections;
-import java.util.Set;
 import org.apache.flink.configuration.ConfigOption;
 import org.apache.flink.table.catalog.Catalog;
 import org.apache.flink.table.connector.sink.DynamicTableSink;
 import org.apache.flink.table.factories.CatalogFactory;
 import org.apache.flink.table.factories.DynamicTableFactory;
 import org.apache.flink.table.factories.DynamicTableSinkFactory;
+
+import java.util.Collections;
+import java.util.Set;
 
 /** The connector and the catalog. It declares no options, because Python checks them. */
 public final class SpannerFactory implements DynamicTableSinkFactory, CatalogFactory {
@@ -33,6 +34,7 @@ public final class SpannerFactory implements DynamicTableSinkFactory, CatalogFac
 
     @Override
     public Catalog createCatalog(CatalogFactory.Context context) {
-        return new SpannerCatalog(context.getName(), context.getOptions(), context.getConfiguration());
+        return new SpannerCatalog(
+                context.getName(), context.getOptions(), context.getConfiguration());
     }
 }

@@ -1,6 +1,5 @@
 package spannersink;
 
-import java.util.Optional;
 import org.apache.flink.api.connector.sink2.Sink;
 import org.apache.flink.api.dag.Transformation;
 import org.apache.flink.configuration.Configuration;
@@ -24,6 +23,8 @@ import org.apache.flink.table.data.RowData;
 import org.apache.flink.table.factories.DynamicTableFactory;
 import org.apache.flink.table.types.logical.LogicalType;
 import org.apache.flink.types.RowKind;
+
+import java.util.Optional;
 
 /** An INSERT into a Spanner table. Python checks it and plans its stage. */
 final class SpannerTableSink implements DynamicTableSink {
@@ -58,16 +59,27 @@ final class SpannerTableSink implements DynamicTableSink {
         boolean inserts = requested.containsOnly(RowKind.INSERT);
         // The planner also asks what the sink would do with every kind of change.
         updating = Boolean.valueOf(!inserts && !Boolean.FALSE.equals(updating));
-        // Only an upsert sink may have ON CONFLICT, and by default one must have it.
-        String required = Python.setting(context.getConfiguration(), "table.exec.sink.require-on-conflict");
-        boolean upserts = inserts ? "false".equalsIgnoreCase(required) : "upsert".equals(table.getOptions().get("sink.changelog-mode"));
-        return upserts && table.getResolvedSchema().getPrimaryKey().isPresent() ? ChangelogMode.upsert() : requested;
+        // Only an upsert sink may have ON CONFLICT over inserts, but one must then have it, or keep
+        // every row in state. So sql.py names the tables whose inserts have the clause.
+        String named =
+                String.valueOf(
+                        Python.setting(context.getConfiguration(), "spanner-sink.on-conflict"));
+        boolean upserts =
+                "upsert".equals(table.getOptions().get("sink.changelog-mode"))
+                        || (inserts
+                                && named.contains(
+                                        context.getObjectIdentifier().asSerializableString()));
+        return upserts && table.getResolvedSchema().getPrimaryKey().isPresent()
+                ? ChangelogMode.upsert()
+                : requested;
     }
 
     @Override
     @SuppressWarnings("deprecation") // What replaces getTargetColumns is not in Flink 2.0.
-    public DynamicTableSink.SinkRuntimeProvider getSinkRuntimeProvider(DynamicTableSink.Context insert) {
-        ObjectNode question = describe("plan", table).put("updating", Boolean.TRUE.equals(updating));
+    public DynamicTableSink.SinkRuntimeProvider getSinkRuntimeProvider(
+            DynamicTableSink.Context insert) {
+        ObjectNode question =
+                describe("plan", table).put("updating", Boolean.TRUE.equals(updating));
         if (insert.getTargetColumns().isPresent()) {
             ArrayNode listed = question.putArray("listed");
             for (int[] path : (int[][]) insert.getTargetColumns().get()) {
@@ -94,7 +106,9 @@ final class SpannerTableSink implements DynamicTableSink {
         return "Spanner";
     }
 
-    /** The planner builds the operators through the first interface, and lineage from the second. */
+    /**
+     * The planner builds the operators through the first interface, and lineage from the second.
+     */
     private static final class Provider implements DataStreamSinkProvider, SinkV2Provider {
         private final LogicalType type;
         private final JsonNode stage;
@@ -113,9 +127,15 @@ final class SpannerTableSink implements DynamicTableSink {
                     PythonFiles.ship(env);
                 }
                 // Operators made in the user's environment would run again at its next execute().
-                StreamExecutionEnvironment scratch = new StreamExecutionEnvironment(new Configuration((Configuration) env.getConfiguration()));
-                DataStream<Object> input = new DataStream<Object>(scratch, (Transformation<Object>) (Object) rows.getTransformation());
-                SingleOutputStreamOperator<Object> output = Topology.writeRows(input, type, stage.toString());
+                StreamExecutionEnvironment scratch =
+                        new StreamExecutionEnvironment(
+                                new Configuration((Configuration) env.getConfiguration()));
+                DataStream<Object> input =
+                        new DataStream<Object>(
+                                scratch,
+                                (Transformation<Object>) (Object) rows.getTransformation());
+                SingleOutputStreamOperator<Object> output =
+                        Topology.writeRows(input, type, stage.toString());
                 DataStreamSink<Object> end = Topology.end(output, stage.toString());
                 if (ids.generateUid("spanner").isPresent()) {
                     output.uid((String) ids.generateUid("spanner").get());

@@ -1,8 +1,5 @@
 package spannersink;
 
-import java.util.HashMap;
-import java.util.List;
-import java.util.Map;
 import org.apache.flink.api.common.typeinfo.PrimitiveArrayTypeInfo;
 import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.api.common.typeutils.TypeSerializer;
@@ -28,6 +25,10 @@ import org.apache.flink.streaming.api.transformations.PartitionTransformation;
 import org.apache.flink.table.types.logical.LogicalType;
 import org.apache.flink.table.types.logical.utils.LogicalTypeChecks;
 
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+
 /** Builds a sink's operators from a stage, which is the JSON that plan.py makes. */
 public final class Topology {
     /** A type as columns.py reads it. */
@@ -46,36 +47,61 @@ public final class Topology {
     }
 
     /** Routes rows to the workers. The result is the workers' output. */
-    public static SingleOutputStreamOperator<Object> writeRows(DataStream<Object> rows, LogicalType type, String json) throws Exception {
+    public static SingleOutputStreamOperator<Object> writeRows(
+            DataStream<Object> rows, LogicalType type, String json) throws Exception {
         JsonNode stage = Worker.parse(json);
-        Router router = new Router(fields(type, stage.required("route_by")), stage.required("route").asInt());
+        Router router =
+                new Router(
+                        fields(type, stage.required("route_by")), stage.required("route").asInt());
         // Rows with no key are dealt out, or stay where they are if the parallelism allows.
-        boolean anywhere = stage.required("route_by").size() == 0 && stage.required("route").isNull();
+        boolean anywhere =
+                stage.required("route_by").size() == 0 && stage.required("route").isNull();
         int[] layouts = (int[]) Worker.JSON.treeToValue(stage.required("layouts"), int[].class);
-        return run(anywhere ? rows : routed(rows, router), rows, stage, new RowBatch(fields(type, stage.required("columns")), layouts, router));
+        return run(
+                anywhere ? rows : routed(rows, router),
+                rows,
+                stage,
+                new RowBatch(fields(type, stage.required("columns")), layouts, router));
     }
 
     /** Gives records to workers where they are. The result is routed mutations. */
-    public static SingleOutputStreamOperator<Object> serialize(DataStream<Object> records, TypeSerializer<Object> serializer, String json) throws Exception {
+    public static SingleOutputStreamOperator<Object> serialize(
+            DataStream<Object> records, TypeSerializer<Object> serializer, String json)
+            throws Exception {
         JsonNode stage = Worker.parse(json);
         boolean shuffled = records.getTransformation() instanceof PartitionTransformation;
         // Said outright, since batch mode deals records out over an edge that it cannot chain.
-        DataStream<Object> input = shuffled || stage.hasNonNull("parallelism") ? records : records.forward();
-        input = new DataStream<Object>(records.getExecutionEnvironment(), input.getTransformation());
-        return run(input, shuffled ? (DataStream<Object>) null : records, stage, new Batch.OfRecords(serializer));
+        DataStream<Object> input =
+                shuffled || stage.hasNonNull("parallelism") ? records : records.forward();
+        input =
+                new DataStream<Object>(
+                        records.getExecutionEnvironment(), input.getTransformation());
+        return run(
+                input,
+                shuffled ? (DataStream<Object>) null : records,
+                stage,
+                new Batch.OfRecords(serializer));
     }
 
     /** Routes the output of serialize to the workers that write it. */
     @SuppressWarnings("unchecked")
-    public static SingleOutputStreamOperator<Object> writeMutations(DataStream<Object> mutations, String json) throws Exception {
-        Batch batch = new Batch.OfRecords((TypeSerializer<Object>) (Object) BytePrimitiveArraySerializer.INSTANCE);
-        return run(routed(mutations, new Router(new Field[0], 0)), mutations, Worker.parse(json), batch);
+    public static SingleOutputStreamOperator<Object> writeMutations(
+            DataStream<Object> mutations, String json) throws Exception {
+        Batch batch =
+                new Batch.OfRecords(
+                        (TypeSerializer<Object>) (Object) BytePrimitiveArraySerializer.INSTANCE);
+        return run(
+                routed(mutations, new Router(new Field[0], 0)),
+                mutations,
+                Worker.parse(json),
+                batch);
     }
 
     /** Ends the stream in a sink, which is where Flink looks for lineage. */
     public static DataStreamSink<Object> end(DataStream<Object> output, String json) {
         JsonNode stage = Worker.parse(json);
-        DataStreamSink<Object> sink = output.sinkTo(new End(stage)).name(stage.required("name").asText());
+        DataStreamSink<Object> sink =
+                output.sinkTo(new End(stage)).name(stage.required("name").asText());
         follow(sink.getTransformation(), output.getTransformation());
         return sink;
     }
@@ -90,14 +116,20 @@ public final class Topology {
         return fields;
     }
 
-    /** Even at parallelism 1: operators' ids follow the graph's shape, and must survive rescaling. */
+    /**
+     * Even at parallelism 1: operators' ids follow the graph's shape, and must survive rescaling.
+     */
     @SuppressWarnings("unchecked")
     private static DataStream<Object> routed(DataStream<Object> input, Router router) {
-        return new DataStream<Object>(input.getExecutionEnvironment(), new PartitionTransformation<Object>(input.getTransformation(), router));
+        return new DataStream<Object>(
+                input.getExecutionEnvironment(),
+                new PartitionTransformation<Object>(input.getTransformation(), router));
     }
 
     @SuppressWarnings("unchecked")
-    private static SingleOutputStreamOperator<Object> run(DataStream<Object> input, DataStream<Object> feeder, JsonNode stage, Batch batch) throws Exception {
+    private static SingleOutputStreamOperator<Object> run(
+            DataStream<Object> input, DataStream<Object> feeder, JsonNode stage, Batch batch)
+            throws Exception {
         StreamExecutionEnvironment env = input.getExecutionEnvironment();
         boolean shipsFiles = Python.hasFiles(env.getConfiguration());
         Configuration python = shipsFiles ? PythonFiles.ship(env) : new Configuration();
@@ -105,8 +137,14 @@ public final class Topology {
         if (executable != null) {
             python.setString("python.executable", executable);
         }
-        TypeInformation<Object> bytes = (TypeInformation<Object>) (Object) PrimitiveArrayTypeInfo.BYTE_PRIMITIVE_ARRAY_TYPE_INFO;
-        SingleOutputStreamOperator<Object> output = input.transform(stage.required("name").asText(), bytes, new WorkerOperator(stage, batch, python, shipsFiles));
+        TypeInformation<Object> bytes =
+                (TypeInformation<Object>)
+                        (Object) PrimitiveArrayTypeInfo.BYTE_PRIMITIVE_ARRAY_TYPE_INFO;
+        SingleOutputStreamOperator<Object> output =
+                input.transform(
+                        stage.required("name").asText(),
+                        bytes,
+                        new WorkerOperator(stage, batch, python, shipsFiles));
         if (stage.hasNonNull("parallelism")) {
             output.setParallelism(stage.required("parallelism").asInt());
         } else if (feeder != null) {
@@ -120,7 +158,8 @@ public final class Topology {
     }
 
     /** Discards the workers' output, and says what they write to. */
-    static final class End implements Sink<Object>, LineageVertexProvider, LineageVertex, LineageDataset {
+    static final class End
+            implements Sink<Object>, LineageVertexProvider, LineageVertex, LineageDataset {
         private static final long serialVersionUID = 1L;
         private final String namespace, dataset;
 
@@ -130,7 +169,8 @@ public final class Topology {
         }
 
         @Override
-        public SinkWriter<Object> createWriter(WriterInitContext context) throws java.io.IOException {
+        public SinkWriter<Object> createWriter(WriterInitContext context)
+                throws java.io.IOException {
             return new DiscardingSink<Object>().createWriter(context);
         }
 

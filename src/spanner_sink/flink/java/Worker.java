@@ -1,5 +1,11 @@
 package spannersink;
 
+import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
+import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.ObjectMapper;
+import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.node.ObjectNode;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
 import java.io.BufferedReader;
 import java.io.DataInputStream;
 import java.io.DataOutputStream;
@@ -11,11 +17,6 @@ import java.util.concurrent.ArrayBlockingQueue;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
-import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
-import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.ObjectMapper;
-import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.node.ObjectNode;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 
 /**
  * A Python process, and the frames that go to and from it. pipe.py describes them.
@@ -163,8 +164,13 @@ final class Worker {
         } catch (IOException ended) {
             printer.join(2000L);
             kill();
-            problem = "The Python worker (" + executable + ") ended with exit code "
-                    + process.waitFor() + ". It needs the spanner-sink package." + lastPrinted;
+            problem =
+                    "The Python worker ("
+                            + executable
+                            + ") ended with exit code "
+                            + process.waitFor()
+                            + ". It needs the spanner-sink package."
+                            + lastPrinted;
         } catch (Throwable error) {
             problem = "Cannot read from the Python worker (" + executable + "): " + error;
         }
@@ -172,7 +178,9 @@ final class Worker {
     }
 
     private void print() throws IOException {
-        BufferedReader lines = new BufferedReader(new InputStreamReader(process.getErrorStream(), StandardCharsets.UTF_8));
+        BufferedReader lines =
+                new BufferedReader(
+                        new InputStreamReader(process.getErrorStream(), StandardCharsets.UTF_8));
         for (String line = lines.readLine(); line != null; line = lines.readLine()) {
             System.err.println(line);
             lastPrinted = " It last printed: " + line;

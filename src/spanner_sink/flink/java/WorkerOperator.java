@@ -1,8 +1,5 @@
 package spannersink;
 
-import java.time.Duration;
-import java.util.ArrayList;
-import java.util.List;
 import org.apache.flink.api.common.ExecutionConfig;
 import org.apache.flink.api.common.operators.ProcessingTimeService.ProcessingTimeCallback;
 import org.apache.flink.api.common.state.ListState;
@@ -22,6 +19,11 @@ import org.apache.flink.streaming.api.operators.OneInputStreamOperator;
 import org.apache.flink.streaming.api.operators.OutputTypeConfigurable;
 import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
 
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.UUID;
+
 /**
  * Runs one worker: sends it batches, emits its output, and keeps its state.
  *
@@ -29,11 +31,15 @@ import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
  * entry goes to one subtask.
  */
 public final class WorkerOperator extends AbstractStreamOperator<Object>
-        implements OneInputStreamOperator<Object, Object>, BoundedOneInput, ProcessingTimeCallback, OutputTypeConfigurable<Object> {
+        implements OneInputStreamOperator<Object, Object>,
+                BoundedOneInput,
+                ProcessingTimeCallback,
+                OutputTypeConfigurable<Object> {
     private static final long serialVersionUID = 1L;
     private static final int MAX_BATCH_BYTES = 2 << 20;
     private static final long TICK_MILLIS = 100;
 
+    private final String id = UUID.randomUUID().toString();
     private final String task;
     private final Batch batch;
     private final int maxRows;
@@ -46,7 +52,7 @@ public final class WorkerOperator extends AbstractStreamOperator<Object>
     private transient ListState<byte[]> sharedState, ownState;
     private transient List<byte[]> shared, own;
     private transient int rows;
-    private transient long lastSent;
+    private transient long lastSent, restoredFrom;
     private transient boolean ended, inGraph;
 
     WorkerOperator(JsonNode stage, Batch batch, Configuration python, boolean shipsFiles) {
@@ -70,6 +76,7 @@ public final class WorkerOperator extends AbstractStreamOperator<Object>
 
     @Override
     public void initializeState(StateInitializationContext context) throws Exception {
+        restoredFrom = context.getRestoredCheckpointId().orElse(0L);
         sharedState = context.getOperatorStateStore().getUnionListState(describe("shared"));
         ownState = context.getOperatorStateStore().getListState(describe("own"));
     }
@@ -89,7 +96,8 @@ public final class WorkerOperator extends AbstractStreamOperator<Object>
         restore(Worker.SHARED_STATE, sharedState);
         restore(Worker.OWN_STATE, ownState);
         ObjectNode open = Worker.command("open").put("task", task);
-        open.put("subtask", getRuntimeContext().getTaskInfo().getIndexOfThisSubtask());
+        int subtask = getRuntimeContext().getTaskInfo().getIndexOfThisSubtask();
+        open.put("subtask", subtask).put("name", id + "-" + restoredFrom + "-" + subtask);
         open.put("parallelism", getRuntimeContext().getTaskInfo().getNumberOfParallelSubtasks());
         Configuration job = getRuntimeContext().getJobConfiguration();
         Duration every = (Duration) job.get(CheckpointingOptions.CHECKPOINTING_INTERVAL);
@@ -143,7 +151,9 @@ public final class WorkerOperator extends AbstractStreamOperator<Object>
 
     /** Takes what the worker has sent; if asked to wait, everything up to its next answer. */
     private void receive(boolean wait) throws Exception {
-        for (Worker.Frame frame = worker.receive(wait); frame != null; frame = worker.receive(wait)) {
+        for (Worker.Frame frame = worker.receive(wait);
+                frame != null;
+                frame = worker.receive(wait)) {
             if (frame.kind == Worker.ANSWER) {
                 return;
             } else if (frame.kind == Worker.OUTPUT) {
@@ -190,7 +200,9 @@ public final class WorkerOperator extends AbstractStreamOperator<Object>
     @Override
     public void close() throws Exception {
         try {
-            if (worker != null && !getContainingTask().isCanceled() && !getContainingTask().isFailing()) {
+            if (worker != null
+                    && !getContainingTask().isCanceled()
+                    && !getContainingTask().isFailing()) {
                 worker.send(Worker.command("close"));
                 while (worker.receive(true).kind != Worker.ANSWER) {
                     // Output that follows the last checkpoint is made again after a restore.
