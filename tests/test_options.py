@@ -76,7 +76,7 @@ def test_the_rpc_follows_from_ordering_and_commit_delay():
         options = SpannerWriterOptions(**given)
         return options.effective_write_method, options.effective_max_in_flight
 
-    assert chosen() == (WriteMethod.COMMIT, 128)
+    assert chosen() == (WriteMethod.COMMIT, 96)
     assert chosen(ordering="none") == (WriteMethod.BATCH_WRITE, 1)
     assert chosen(ordering="none", max_commit_delay=0) == (WriteMethod.COMMIT, 1)
     assert chosen(write_method="batch-write", max_in_flight=4) == (WriteMethod.BATCH_WRITE, 4)

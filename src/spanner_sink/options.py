@@ -186,7 +186,7 @@ class SpannerWriterOptions:
         "The RPC; by default commit, or batch-write when ordering is none.")
     max_in_flight: int | None = _option(
         None, "sink.in-flight.max-requests", int,
-        "Most requests at once; by default 128, or 1 when ordering is none.", 1, 1_000)
+        "Most requests at once; by default 96, or 1 when ordering is none.", 1, 1_000)
     max_rows_per_second: float | None = _option(
         None, "sink.rate-limit.max-rows-per-second", float,
         "Cap on the rate at which one writer sends rows.", 0.001, 10**9)
@@ -231,7 +231,7 @@ class SpannerWriterOptions:
 
     @property
     def effective_max_in_flight(self) -> int:
-        return self.max_in_flight or (1 if self.ordering is OrderingMode.NONE else 128)
+        return self.max_in_flight or (1 if self.ordering is OrderingMode.NONE else 96)
 
     def to_recovery_schedule(self) -> RetrySchedule:
         return RetrySchedule(

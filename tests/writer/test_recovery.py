@@ -208,12 +208,12 @@ def test_other_traffics_aborts_do_not_slow_the_writer_down(embedded):
 
 def test_a_transactions_calls_use_one_connection_of_a_pool(embedded):
     local = embedded(KV)
-    with connect(local, max_batch_mutations=1) as writer:
-        writer.write_rows("T", ["Id"], [(n,) for n in range(40)])
+    with connect(local, max_batch_mutations=1, max_in_flight=200) as writer:
+        writer.write_rows("T", ["Id"], [(n,) for n in range(200)])
     links = defaultdict(set)
     for name, message, metadata in local.requests:
         if name in ("BeginTransaction", "Commit"):
             mutation = message.mutations[0] if name == "Commit" else message.mutation_key
             links[str(mutation)].add(dict(metadata)["x-goog-spanner-request-id"].split(".")[3])
     assert {len(each) for each in links.values()} == {1}
-    assert set.union(*links.values()) == set("1234")
+    assert set.union(*links.values()) == set("123")

@@ -39,8 +39,9 @@ _METHODS = {
     "GetOperation": ("google.longrunning.Operations", "name"),
 }
 _STREAMING = ("BatchWrite", "ExecuteStreamingSql", "StreamingRead")
-_USUAL_CONNECTIONS = 4  # As many as Google's Java and Go clients keep.
-_CALLS_PER_CONNECTION = 80  # Spanner allows 100 streams on a connection; leave room for reads.
+# Spanner allows 100 streams on a connection, and reads need some. Connections are filled in order,
+# as each has a thread of gRPC's, and threads taking turns at the interpreter cost CPU.
+_CALLS_PER_CONNECTION = 96
 _SPARE_READERS = 16
 _OPTIONS = [
     ("grpc.max_send_message_length", -1),
@@ -73,7 +74,7 @@ class Channel:
 
     def __init__(self, connection: Connection, most_calls: int, *, admin: bool = False) -> None:
         self._database = connection.database
-        count = max(min(most_calls, _USUAL_CONNECTIONS), -(-most_calls // _CALLS_PER_CONNECTION))
+        count = -(-most_calls // _CALLS_PER_CONNECTION)
         self._channels, self._authorize = connection.open(_OPTIONS, count, admin=admin)
         self._stubs: dict[tuple[int, str], Any] = {}
         # gRPC has no callbacks for streams, so each is read by a thread.
@@ -146,7 +147,7 @@ class Channel:
 
     def _prepare(self, call: Call, deadline: float) -> tuple[Any, dict[str, Any]] | Reply:
         """The stub and its arguments, or the reply for a call that cannot be authorized."""
-        number, link = next(self._numbers), call.slot % len(self._channels)
+        number, link = next(self._numbers), max(call.slot, 0) // _CALLS_PER_CONNECTION
         request_id = "x-goog-spanner-request-id", f"{self._client}.{link + 1}.{number}.1"
         headers = [*_routing(self._database, _METHODS[call.method][1], call.resource), request_id]
         if self._authorize and (status := self._authorize(headers)):

@@ -1,7 +1,7 @@
 """The commit protocol, one attempt at a time."""
 
 from collections.abc import Sequence
-from datetime import UTC
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from google.protobuf import duration_pb2
@@ -18,6 +18,7 @@ Parts = Sequence[bytes | memoryview]
 """Bytes that are joined only when a request is made, to spare a copy."""
 
 MUTATIONS = messages.number("CommitRequest", "mutations")
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ASKED_AGAIN = Status("UNAVAILABLE", "the commit was asked for again and again", Remedy.BACK_OFF)
 
 
@@ -99,7 +100,7 @@ class Commits:
                 return _failed(transaction, reply.status, resent)
             answer = messages.parse("CommitResponse", reply.messages[0])
             if not answer.HasField("precommit_token"):
-                return Commit(committed_at=answer.commit_timestamp.ToDatetime(UTC))
+                return Commit(committed_at=_datetime(answer.commit_timestamp))
             token = answer.precommit_token
             transaction = transaction._replace(precommit_token=token, holds_mutations=True)
         return Commit(_ASKED_AGAIN, in_doubt=transaction)
@@ -122,6 +123,11 @@ class Commits:
         session, name = transaction.session, transaction.id
         request = messages.encode("RollbackRequest", session=session, transaction_id=name)
         yield Call("Rollback", session, request)
+
+
+def _datetime(timestamp: Any) -> datetime:
+    """Commit timestamps are whole microseconds."""
+    return _EPOCH + timedelta(0, timestamp.seconds, timestamp.nanos // 1000)
 
 
 def _failed(transaction: Transaction, status: Status, resent: bool) -> Commit:
