@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from spanner_sink import ConfigurationError, ddl
 from spanner_sink.ddl.statements import type_name
 from spanner_sink.encoding import layouts
+from spanner_sink.schema import parse_type
 from tests.encoding.decode import Refusal, round_trip
 
 TEXT = "STRING(MAX)"
@@ -215,3 +216,12 @@ def test_text_that_a_flag_could_read_is_pointed_out():
         "Day is text; if it holds dates, pass --date-order",
         "Total is text; if it holds numbers, pass --decimal-mark or --thousands-mark",
     ]
+
+
+def test_parts_that_declare_different_types_are_an_error():
+    def declare(survey, kind):
+        survey.declare("V", parse_type(kind))
+
+    assert inferred(declare, "STRING(9)", "STRING(9)") == "STRING(9)"
+    with pytest.raises(ConfigurationError, match="all the values of column 'V'"):
+        inferred(declare, "STRING(9)", "INT64")

@@ -125,8 +125,8 @@ class Survey:
 
     def declare(self, name: str, type: ColumnType) -> None:
         """Take a column's type from the source's own schema."""
-        seen = self._column(name)
-        seen.choices, seen.all_text = [type] if in_dialect([type], False) else [type, STRING], False
+        in_both_dialects = in_dialect([type], postgres=False)
+        self._column(name).narrow([type] if in_both_dialects else [type, STRING])
 
     def columns(self, *, postgres: bool = False) -> list[Column]:
         """All are nullable. One in which no value was seen is STRING."""

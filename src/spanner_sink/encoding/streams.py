@@ -8,18 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from spanner_sink.encoding import arrays, layouts
-from spanner_sink.encoding.layouts import plain
 from spanner_sink.errors import ConfigurationError
-
-__all__ = [
-    "is_row_label",
-    "known_length",
-    "next_slice",
-    "open_batches",
-    "open_stream",
-    "plain",
-    "plain_type",
-]
 
 is_row_label = re.compile(r"__index_level_[0-9]+__").fullmatch
 """pandas exports the row labels of a filtered or sorted frame as a column of their own."""
@@ -129,7 +118,7 @@ def next_slice(batch: pa.RecordBatch, rows: int, size: int) -> tuple[list[pa.Arr
         raise ConfigurationError("A row holds more than 2 GiB, and Spanner takes 100 MiB at most")
     columns = []
     for field, values in zip(batch.schema, given, strict=True):
-        columns.append(column := plain(values, plain_type(field)))
+        columns.append(column := layouts.plain(values, plain_type(field)))
         if not _is_utf8(column):
             raise ConfigurationError(f"Column {field.name!r:.200} holds text that is not UTF-8")
     return columns, actual
