@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from spanner_sink import Mutation
-from spanner_sink.replication import planner, store
+from spanner_sink.replication import planner, store, survey
 from tests.helpers import eventually
 from tests.replication.support import put, replica, seed, write
 
@@ -73,7 +73,7 @@ def test_a_child_that_comes_between_the_look_and_the_delete_survives(embedded_sh
 
 
 def test_a_parent_with_many_children_does_not_hide_those_of_others(shop, monkeypatch):
-    monkeypatch.setattr(planner, "_SPARE_CHILDREN", 2)
+    monkeypatch.setattr(survey, "_SPARE_CHILDREN", 2)
     seed(shop, *family(3), *(put("Lines", Id=0, Line=at) for at in range(30)), put("Orders", Id=9))
     writer = replica(shop)
     writer.write_rows("Orders", ["Id"], [(0,), (1,), (2,), (9,)], operation="delete")

@@ -58,6 +58,20 @@ def test_two_rows_swap_unique_values(shop):
     assert shop.rows("Customers", ["Email"]) == [("b",), ("a",)]
 
 
+def test_a_swap_settles_although_one_of_its_rows_never_stops_changing(embedded_shop):
+    shop = embedded_shop
+    seed(shop, put("Customers", Id=1, Email="a"), put("Customers", Id=2, Email="b"))
+    shop.faults.latency = 0.02
+
+    def has_swapped():
+        writer.write(put("Customers", Id=2, Email="a"))
+        return shop.rows("Customers", ["Email"]) == [("b",), ("a",)]
+
+    with replica(shop) as writer:
+        writer.write(put("Customers", Id=1, Email="b"))
+        eventually(has_swapped, timeout=60, interval=0.03)
+
+
 def test_unique_values_move_between_rows_in_subtasks_that_race(shop):
     rng, emails = random.Random(5), {at: f"e{at}" for at in range(50)}
     changes, free = list(emails.items()), "spare"

@@ -99,6 +99,18 @@ def test_a_constraint_that_is_dropped_under_a_held_row_no_longer_counts(shop):
     assert shop.rows("Orders") == [(1, 7, None)]
 
 
+def test_a_column_added_under_the_writer_can_be_written(shop):
+    with replica(shop) as writer:
+        writer.write(put("Orders", Id=1))
+        writer.flush()
+        shop.update_ddl("ALTER TABLE Orders ADD COLUMN A INT64")
+        writer.write(put("Orders", Id=1, A=1))
+        writer.flush()
+        shop.update_ddl("ALTER TABLE Orders ADD COLUMN B INT64")
+        writer.write_arrow("Orders", pa.table({"Id": [1], "B": [2]}))
+    assert shop.rows("Orders", ["A", "B"]) == [(1, 2)]
+
+
 def test_a_constraint_added_under_the_writer_is_taken_up(shop):
     with replica(shop, [].append) as writer:
         write(writer, put("Plain", Id=1, V=1), put("Plain", Id=2, V=2))

@@ -61,6 +61,8 @@ class Backlog:
         self._unsettled: dict[str, set[Key]] = defaultdict(set)
         self._unsettled_sealed: dict[str, set[Key]] = {}
         self._claimed: dict[str, set[Key]] = {}
+        self._reserved: dict[str, set[Key]] = {}
+        """Held rows that the last full round had to leave out. They stay claimed for the next."""
         self._arrived: deque[tuple[str, FailedMutation]] = deque()
         self._refusals: dict[str, Refusals] = defaultdict(lambda: defaultdict(dict))
 
@@ -248,15 +250,21 @@ class Backlog:
         for change in wanted:
             if change.key:
                 keys[change.table].add(change.key)
+        sent: dict[str, set[Key]] = defaultdict(set)
         for run in self._journal:
             if mine := keys.get(run.rules.name):
                 found = run.rows_with(mine).items()
-                mine.difference_update(key for row, key in found if row not in run.postponed)
-        self._claimed = {table: some for table, some in keys.items() if some}
-        return [each for each in wanted if not each.key or each.key in keys[each.table]]
+                sent[run.rules.name].update(key for row, key in found if row not in run.postponed)
+        if thorough:
+            # Or a row that changes all the time would never be free to commit with its partners.
+            self._reserved = {table: some for table, some in sent.items() if some}
+        for table, some in self._reserved.items():
+            keys[table] |= some
+        self._claimed = dict(keys)
+        return [change for change in wanted if change.key not in sent.get(change.table, ())]
 
     def release(self) -> None:
-        self._claimed = {}
+        self._claimed = self._reserved
 
 
 class _Either(Collection[Key]):

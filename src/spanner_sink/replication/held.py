@@ -56,10 +56,10 @@ class Held:
         return (change for rows in self._rows.values() for change in rows.values())
 
     def keys(self, table: str) -> Collection[Key]:
-        return self._rows[table].keys()
+        return self._rows.get(table, {}).keys()
 
     def get(self, table: str, key: Key | None) -> Change | None:
-        return self._rows[table].get(key)
+        return self._rows.get(table, {}).get(key)
 
     def tick(self, now: float, received: int) -> None:
         """Tell the time, and how many records of any table have been received."""

@@ -26,7 +26,7 @@ _AS_THEY_ARE = (pa.types.is_integer, pa.types.is_string, pa.types.is_binary, pa.
 
 
 class Intake:
-    """A table that is not tracked has None for its rules. It comes here only to be numbered."""
+    """A table that is not tracked has no rules or layout. It comes here only to be numbered."""
 
     def __init__(self, keeper: Keeper, dry_run: bool) -> None:
         self._keeper, self._writer, self._dry_run = keeper, keeper.writer, dry_run
@@ -34,7 +34,7 @@ class Intake:
 
     def write(
         self,
-        rules: Rules | None,
+        layout: Layout | None,
         mutation: Mutation,
         source: str | None,
         position: int | None,
@@ -44,20 +44,24 @@ class Intake:
         self._keeper.make_room()
         with self._keeper.lock:
             position = self._numbering.one(source, position)
-            if rules is None:
+            if layout is None:
                 self._writer.write(mutation, source=source, position=position)
-            if rules is None or self._take(rules, mutation, source, position, after):
+            if layout is None or self._take(layout, mutation, source, position, after):
                 return
-        self._send_alone(rules, mutation, source, position)
+        self._send_alone(layout, mutation, source, position)
 
     def _take(
-        self, rules: Rules, mutation: Mutation, source: str | None, position: int, after: Key | None
+        self,
+        layout: Layout,
+        mutation: Mutation,
+        source: str | None,
+        position: int,
+        after: Key | None,
     ) -> bool:
         """Returns False if it must be sent alone."""
         if self._keeper.exactly_once and self._numbering.is_repeat(source, position):
             self._writer.skip()
             return True
-        layout = layout_of(rules, mutation)
         way = Way.POSTPONE if after else self._backlog.route(layout, mutation[3])
         if self._dry_run and layout.operation not in (Operation.DELETE, Operation.UPDATE):
             way = Way.SEND
@@ -78,11 +82,11 @@ class Intake:
             backlog.note_sent(layout, mutation[3], source, position)
 
     def _send_alone(
-        self, rules: Rules, mutation: Mutation, source: str | None, position: int
+        self, layout: Layout, mutation: Mutation, source: str | None, position: int
     ) -> None:
-        keeper, layout = self._keeper, layout_of(rules, mutation)
+        keeper = self._keeper
         with keeper.alone():
-            keeper.held.forget(rules.name, [layout.key(mutation.values)])
+            keeper.held.forget(layout.rules.name, [layout.key(mutation.values)])
             keeper.report()
             self._backlog.route(layout, mutation.values)
             self._send(layout, mutation, source, position)
@@ -134,10 +138,11 @@ class Intake:
         for mutation, position in zip(
             _mutations(block, columns, rows), numbers.tolist(), strict=True
         ):
+            layout = layout_of(rules, mutation)
             with keeper.lock:
-                taken = self._take(rules, mutation, source, position, None)
+                taken = self._take(layout, mutation, source, position, None)
             if not taken:
-                self._send_alone(rules, mutation, source, position)
+                self._send_alone(layout, mutation, source, position)
 
     def _take_block(self, block: Block, columns: Mapping[str, pa.Array], rows: list[int]) -> bool:
         """Postpone these rows and send the rest. Returns False if one of them has a bad key."""
@@ -182,18 +187,13 @@ class Intake:
 
     def submit(
         self,
-        group: Sequence[tuple[Rules | None, Mutation]],
+        mutations: Sequence[Mutation],
+        rows: Sequence[tuple[Layout, Sequence[Any]]],
         source: str | None,
         position: int | None,
     ) -> "Future[datetime | None]":
-        """A group is never held, but it supersedes held changes as any write does."""
+        """A group is never held, but it supersedes held changes. `rows` are its tracked ones."""
         keeper, backlog = self._keeper, self._backlog
-        mutations = [mutation for _, mutation in group]
-        rows = [
-            (layout_of(rules, each), each.values)
-            for rules, each in group
-            if rules and each.operation != Operation.DELETE_RANGE
-        ]
         while True:
             with keeper.lock:
                 keys = ((row[0].rules.name, backlog.held_or_claimed(*row)) for row in rows)

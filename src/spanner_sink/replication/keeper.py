@@ -9,13 +9,14 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import fields
 from typing import Any
 
 from spanner_sink.errors import ConfigurationError, WriterStateError
 from spanner_sink.metrics import WriterMetrics
 from spanner_sink.mutation import FailedMutation, Operation
+from spanner_sink.replication import state
 from spanner_sink.replication.backlog import Backlog
 from spanner_sink.replication.change import Change
 from spanner_sink.replication.held import Held
@@ -160,9 +161,8 @@ class Keeper:
             thorough |= (held.next_round() or now) <= now
             changes = self.backlog.claim(thorough)
         if changes:
-            outcome = Round(held.book, self.store, self.writer.options, held.get).run(
-                changes, thorough
-            )
+            attempt = Round(held.book, self.store, self.writer.options, held.get)
+            outcome = attempt.run(changes, thorough)
             with self.lock:
                 held.conclude(outcome, time.monotonic(), thorough)
         # Their records are settled before a later change of their rows can be sent.
@@ -230,7 +230,7 @@ class Keeper:
 
     def _run(self) -> None:
         interval = max(_SHORTEST_INTERVAL, self.writer.options.linger.total_seconds())
-        with suppress(Exception):  # It is in `error`, and the next call raises it.
+        try:
             while not self.error:
                 woken = self._wake.wait(_SHORTEST_INTERVAL)
                 self._wake.clear()
@@ -241,6 +241,16 @@ class Keeper:
                 if woken or now >= self._cycled_at + interval or (due and now >= due):
                     self.cycle()
                     self._cycled_at = time.monotonic() - _SHORTEST_INTERVAL
+        except Exception as error:
+            self.error = self.error or error
+
+    def checkpoint(self) -> bytes:
+        self.writer.flush()
+        with self.turn:
+            self.cycle()
+            with self.lock:
+                self.held.follow_cascades()
+            return state.dump(self.held, time.monotonic())
 
     def restore(self, changes: Sequence[Change]) -> None:
         with self.turn, self.lock:
@@ -265,10 +275,12 @@ class Keeper:
             return None
         return held.row if held.operation is Operation.REPLACE else (stored or {}) | held.row
 
-    def stop(self) -> None:
+    def stop(self, *, wait: bool) -> None:
+        """With `wait`, no retry is left to commit behind the back of the next writer."""
         self.error = self.error or WriterStateError("The writer is closed")
         self._wake.set()
-        self.store.close()
+        with self.turn if wait else nullcontext():
+            self.store.close()
 
     def metrics(self) -> ReplicaMetrics:
         held, reporter, store = self.held, self.reporter, self.store

@@ -34,8 +34,8 @@ class Layout:
         if self._key_at is None:
             return None
         key = tuple([values[at] for at in self._key_at])
-        if tuple(map(type, key)) == self._types and all(map(is_storable, key)):
-            return key or None
+        if key and tuple(map(type, key)) == self._types and all(map(is_storable, key)):
+            return key
         return self.keys([values])[0]
 
     def keys(self, rows: Sequence[Sequence[Any]]) -> list[Key | None]:
@@ -67,5 +67,6 @@ def name_rows(rules: Rules, keys: Sequence[Key]) -> list[Key | None]:
     """Of canonical keys, those that name a row."""
     stamped = any(column.allows_commit_timestamp for column in rules.key_columns)
     return [
-        None if INVALID in key or (stamped and COMMIT_TIMESTAMP in key) else key for key in keys
+        None if not key or INVALID in key or (stamped and COMMIT_TIMESTAMP in key) else key
+        for key in keys
     ]

@@ -12,8 +12,9 @@ from spanner_sink.options import SpannerWriterOptions
 from spanner_sink.replication.change import Blocker, Change, waiting_may_help
 from spanner_sink.replication.graph import strongly_connected
 from spanner_sink.replication.keys import Key
-from spanner_sink.replication.planner import Reader, Step, plan
+from spanner_sink.replication.planner import plan
 from spanner_sink.replication.rules import Rulebook
+from spanner_sink.replication.survey import Reader, Step
 
 _T = TypeVar("_T")
 Unit = list[Step]

@@ -11,8 +11,9 @@ from spanner_sink.errors import RowRefusedError
 from spanner_sink.mutation import FailedMutation, KeyRange, Mutation
 from spanner_sink.replication.change import Origin
 from spanner_sink.replication.keys import Key, canonical_rows
-from spanner_sink.replication.planner import Reader, Step, ordered_mutations
+from spanner_sink.replication.planner import ordered_mutations
 from spanner_sink.replication.rules import Rules
+from spanner_sink.replication.survey import Reader, Step
 from spanner_sink.rpc import client
 from spanner_sink.schema import Index, Table
 from spanner_sink.writer import SpannerWriter

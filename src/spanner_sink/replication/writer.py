@@ -4,22 +4,19 @@ import logging
 import threading
 import time
 import weakref
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Sized
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from datetime import datetime
 from types import TracebackType
 from typing import Any, Literal, NamedTuple, Self, TypeVar, overload
 
-from spanner_sink.encoding import frames, streams
 from spanner_sink.encoding.arrays import Vector
-from spanner_sink.encoding.copying import row_values
 from spanner_sink.errors import ConfigurationError, WriterStateError
 from spanner_sink.mutation import FailedMutation, Mutation, Operation
-from spanner_sink.options import MIB
 from spanner_sink.replication import state
 from spanner_sink.replication.change import Change
-from spanner_sink.replication.intake import Intake, deletion
+from spanner_sink.replication.inputs import Inputs
 from spanner_sink.replication.keeper import Keeper
 from spanner_sink.replication.layout import keys_of
 from spanner_sink.replication.metrics import ReplicaMetrics
@@ -27,23 +24,20 @@ from spanner_sink.replication.options import Cascade, HoldOptions
 from spanner_sink.replication.reporter import Reporter
 from spanner_sink.replication.rules import SourceKeys
 from spanner_sink.replication.tracking import Tracking
-from spanner_sink.replication.truncation import truncate
 from spanner_sink.rpc.client import Client
 from spanner_sink.schema import Schema, Table
 from spanner_sink.writer import SpannerWriter
-from spanner_sink.writer.bulk import Labels, row_operation
 from spanner_sink.writer.handlers import Handler
 
 _T = TypeVar("_T")
 Keep = Callable[[str, dict[str, Any], int], bool]
 _log = logging.getLogger("spanner_sink")
-_SLICE_ROWS, _SLICE_BYTES = 32_000, 8 * MIB
 
 
 class _Parts(NamedTuple):
     keeper: Keeper
     tracking: Tracking
-    intake: Intake
+    inputs: Inputs
 
 
 class ReplicaWriter:
@@ -129,7 +123,7 @@ class ReplicaWriter:
         self._unwatch = weakref.finalize(self, _forgotten, keeper).detach
         fed = () if dry_run or self.hold.cascade is Cascade.AT_ONCE else given["fed_tables"]
         tracking = Tracking(keeper, given["source_keys"] or {}, fed, dry_run)
-        return _Parts(keeper, tracking, Intake(keeper, dry_run))
+        return _Parts(keeper, tracking, Inputs(keeper, tracking, dry_run))
 
     @property
     def writer(self) -> SpannerWriter:
@@ -158,26 +152,7 @@ class ReplicaWriter:
     def write(
         self, mutation: Mutation, *, source: str | None = None, position: int | None = None
     ) -> None:
-        if not isinstance(mutation, Mutation):
-            raise ConfigurationError(f"write takes a Mutation, not {type(mutation).__name__}")
-        keeper, tracking, intake = self._ready()
-        if mutation[0] == "delete_range":
-            self._delete_range(mutation, source, position)
-        elif (rules := tracking.for_write(mutation[1], mutation[0])) or keeper.exactly_once:
-            intake.write(rules, mutation, source, position)
-        else:
-            self._writer.write(mutation, source=source, position=position)
-
-    def _delete_range(self, mutation: Mutation, source: str | None, position: int | None) -> None:
-        keeper, tracking, intake = self._ready()
-        everything = mutation == Mutation.delete_all(mutation.table)
-        rules = tracking.tracked(mutation.table, always=everything)
-        if rules and everything and not self._arguments.get("dry_run"):
-            truncate(keeper, rules, source, position)
-            return
-        if rules:
-            keeper.settle(lambda change: change.table == rules.name)
-        intake.write(None, mutation, source, position)
+        self._ready().inputs.write(mutation, source, position)
 
     def delete_row(
         self,
@@ -193,11 +168,7 @@ class ReplicaWriter:
         For a row whose key has changed, `after` is the new key, which has just been written. The
         old row then stays for as long as the new one is held.
         """
-        _, tracking, intake = self._ready()
-        tracked = tracking.tracked(table, always=after is not None)
-        rules = tracked or tracking.rules(table)
-        new = keys_of(rules, [rules.named(after)])[0] if after and tracked else None
-        intake.write(tracked, deletion(rules, rules.named(key)), source, position, new)
+        self._ready().inputs.delete_row(table, key, after, source, position)
 
     def write_rows(
         self,
@@ -209,14 +180,7 @@ class ReplicaWriter:
         source: str | None = None,
         positions: Any = None,
     ) -> None:
-        if self._passes_by(table, operation := row_operation(operation)):
-            self._writer.write_rows(
-                table, columns, rows, operation=operation, source=source, positions=positions
-            )
-            return
-        names = self._checked(table, columns, operation)
-        labels = Labels(len(rows) if isinstance(rows, Sized) else None, None, source, positions)
-        self._write_singly(table, operation, ((names, row_values(row)) for row in rows), labels)
+        self._ready().inputs.write_rows(table, columns, rows, operation, source, positions)
 
     def write_arrow(
         self,
@@ -228,96 +192,13 @@ class ReplicaWriter:
         source: str | None = None,
         positions: Any = None,
     ) -> None:
-        if self._passes_by(table, operation := row_operation(operation)):
-            self._writer.write_arrow(
-                table,
-                data,
-                operation=operation,
-                deletes=deletes,
-                source=source,
-                positions=positions,
-            )
-            return
-        data = frames.adapt(data)
-        labels = Labels(streams.known_length(data), deletes, source, positions)
-        if isinstance(data, frames.Records):
-            rows = ((tuple(row), tuple(row.values())) for row in data.dicts)
-            self._write_singly(table, operation, rows, labels)
-        elif isinstance(data, frames.Objects):
-            names = self._checked(table, data.names, operation)
-            self._write_singly(table, operation, ((names, row) for row in data.rows), labels)
-        else:
-            given, batches = streams.open_stream(data)
-            if deletes is not None:
-                self._checked(table, given, Operation.DELETE)
-            names = self._checked(table, given, operation)
-            self._write_batches(table, operation, names, batches, labels)
-
-    def _passes_by(self, table: str, operation: Operation) -> bool:
-        keeper, tracking, _ = self._ready()
-        return not (tracking.for_write(table, operation) or keeper.exactly_once)
-
-    def _checked(self, table: str, columns: Sequence[str], operation: Operation) -> tuple[str, ...]:
-        """The schema's names for the columns. What would refuse every row is an error."""
-        if isinstance(columns, str) or not all(isinstance(name, str) for name in columns):
-            raise ConfigurationError("columns must be a sequence of names")
-        tracking = self._ready().tracking
-        if not all(map(tracking.rules(table).table.find, columns)):
-            # The writer reads the schema again before it says that a column is missing.
-            self._writer.write_rows(table, columns, [], operation=Operation.UPDATE)
-        rules = tracking.rules(table)
-        names = tuple(rules.table.column(name).name for name in columns)
-        rules.require(operation, names)
-        return names
-
-    def _write_singly(
-        self,
-        table: str,
-        operation: Operation,
-        rows: Iterable[tuple[tuple[str, ...], tuple[Any, ...]]],
-        labels: Labels,
-    ) -> None:
-        for names, values in rows:
-            deleted, position = labels.one()
-            mutation = Mutation(operation, table, names, values)
-            if not (deleted or operation is Operation.DELETE):
-                self.write(mutation, source=labels.source, position=position)
-            elif len(names) == len(values):
-                key = dict(zip(names, values, strict=True))
-                self.delete_row(table, key, source=labels.source, position=position)
-            else:
-                self.write(Mutation.delete(table, ()), source=labels.source, position=position)
-        labels.finish()
-
-    def _write_batches(
-        self,
-        table: str,
-        operation: Operation,
-        names: Sequence[str],
-        batches: Iterable[Any],
-        labels: Labels,
-    ) -> None:
-        for batch in batches:
-            while len(batch):
-                columns, _ = streams.next_slice(batch, _SLICE_ROWS, _SLICE_BYTES)
-                batch = batch.slice(len(columns[0]))
-                deleted, positions = labels.take(len(columns[0]))
-                _, tracking, intake = self._ready()
-                named, rules = dict(zip(names, columns, strict=True)), tracking.tracked(table)
-                intake.write_columns(
-                    table, rules, operation, named, deleted, labels.source, positions
-                )
-        labels.finish()
+        self._ready().inputs.write_arrow(table, data, operation, deletes, source, positions)
 
     def submit(
         self, *mutations: Mutation, source: str | None = None, position: int | None = None
     ) -> "Future[datetime | None]":
         """Write an atomic group. It is never held: a refusal is raised by the future."""
-        if not all(isinstance(each, Mutation) for each in mutations):
-            raise ConfigurationError("submit takes Mutations")
-        _, tracking, intake = self._ready()
-        group = [(tracking.tracked(each.table), each) for each in mutations]
-        return intake.submit(group, source, position)
+        return self._ready().inputs.submit(mutations, source, position)
 
     def stored_row(
         self, table: str, key: Mapping[str, Any], columns: Sequence[str]
@@ -332,7 +213,7 @@ class ReplicaWriter:
         return row and {given: row.get(name) for given, name in zip(columns, names, strict=True)}
 
     def refuse(self, failure: FailedMutation) -> None:
-        self._ready().intake.refuse(failure)
+        self._ready().inputs.intake.refuse(failure)
 
     def skip(self, count: int = 1) -> None:
         self._ready().keeper.writer.skip(count)
@@ -385,15 +266,7 @@ class ReplicaWriter:
     def checkpoint(self, *, wait: bool = True) -> "bytes | Future[bytes]":
         """Wait until every earlier change is committed, refused or held, and return those held."""
         keeper = self._ready().keeper
-
-        def take() -> bytes:
-            keeper.writer.flush()
-            with keeper.turn:
-                keeper.cycle()
-                keeper.held.follow_cascades()
-                return state.dump(keeper.held, time.monotonic())
-
-        return take() if wait else _in_background(take)
+        return keeper.checkpoint() if wait else _in_background(keeper.checkpoint)
 
     @overload
     def flush(self, *, wait: Literal[True] = True) -> None: ...
@@ -453,7 +326,7 @@ class ReplicaWriter:
             error = failure
             raise
         finally:
-            keeper.stop()
+            keeper.stop(wait=not isinstance(error, KeyboardInterrupt))
             if error and keeper.held:
                 error.add_note(f"Changes that were held, and not written: {len(keeper.held):,}")
             self._writer.__exit__(type(error) if error else None, error, None)
@@ -481,4 +354,4 @@ def _forgotten(keeper: Keeper) -> None:
             "Use it in a `with` block, or call close()",
             left,
         )
-    keeper.stop()
+    keeper.stop(wait=False)
