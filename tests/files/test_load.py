@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from spanner_sink.cli import progress
 from spanner_sink.files.plan import parents_first
 from spanner_sink.options import OPTIONS
 from spanner_sink.schema import ForeignKey, Schema, Table
@@ -141,7 +143,9 @@ def test_a_dry_run_checks_every_row_and_writes_nothing(db):
 
 def test_an_outage_is_a_failure_and_blames_no_row(embedded):
     embedded.local.faults.outage(method="write")
-    result = embedded.load(FAMILY, *KEEP, "--recovery-max-attempts", "1", code=1)
+    result = embedded.load(
+        FAMILY, *KEEP, "--recovery-max-attempts", "1", "--recovery-timeout", "0", code=1
+    )
     assert result.summary["status"] == "failed"
     assert letters() == []
 
@@ -190,3 +194,23 @@ def test_help_is_grouped_by_topic_and_has_examples():
     text = run("load", "--help").out
     assert "\n    spanner-sink load export/ --create" in text
     assert text.index("Reading files:") < text.index("--skip-lines") < text.index("Reading values:")
+
+
+def test_a_load_outlasts_an_overload_and_says_that_it_is_waiting(embedded, monkeypatch):
+    monkeypatch.setattr(progress, "STALL_SECONDS", 0.3)
+    embedded.local.faults.next("Commit", 25).fail("RESOURCE_EXHAUSTED")
+    quickly = ("--recovery-initial-backoff", "50ms", "--recovery-max-backoff", "50ms")
+    result = embedded.load(ONE_NULL, *quickly)
+    assert result.counts == (3, 3, 0, 0)
+    assert re.match(r"people.csv: 0 rows, waiting for Spanner .*RESOURCE_EXHAUSTED", result.err)
+
+
+def test_a_database_role_reaches_the_session(embedded):
+    embedded.local.update_ddl(
+        "CREATE ROLE loader; GRANT SELECT, INSERT, UPDATE ON TABLE People TO ROLE loader"
+    )
+    embedded.load(ONE_NULL, "--database-role", "loader")
+    assert (
+        "Role loader"
+        in embedded.load({"items.csv": "Id\n1\n"}, "--database-role", "loader", code=1).err
+    )

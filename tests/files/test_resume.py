@@ -16,7 +16,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-from spanner_sink import DeadLetters
 from spanner_sink.files import checkpoints
 from spanner_sink.files.progress import FileProgress, Progress, read_progress
 from spanner_sink.files.settings import InputError, Settings
@@ -91,13 +90,35 @@ def test_resumes_where_it_stopped(embedded, name, operation):
 
 
 @pytest.mark.usefixtures("eager")
-def test_only_inserts_that_were_in_doubt_are_excused_and_even_those_are_kept(embedded):
-    interrupt(embedded, {"people.csv": as_csv([*ROWS, (0, "again")])}, *INSERT, *KEEP)
+def test_only_inserts_that_were_in_doubt_are_excused(embedded):
+    interrupt(embedded, {"people.csv": as_csv([*ROWS, ROWS[0]])}, *INSERT, *KEEP)
     summary = embedded.load("people.csv", *INSERT, *KEEP, "--resume", code=3).summary
-    assert [(each.position, each.possible_replay) for each in letters()] == [(202, False)]
-    excused = list(DeadLetters("letters/already-present"))
-    assert len(excused) == summary["skipped"] > 0
-    assert all(each.possible_replay for each in excused)
+    assert [each.position for each in letters()] == [202]
+    assert summary["skipped"] > 0
+
+
+def test_a_key_that_was_there_with_other_values_is_refused_even_in_doubt(embedded):
+    embedded.load({"before.csv": as_csv((key, "other") for key in range(100))}, "--table", "People")
+    embedded.local.faults.next("Commit").fail("PERMISSION_DENIED")
+    embedded.load({"people.csv": as_csv(ROWS[:100])}, *INSERT, *KEEP, code=1)
+    assert embedded.load("people.csv", *INSERT, *KEEP, "--resume", code=3).counts == (
+        100,
+        0,
+        100,
+        0,
+    )
+    assert {each.status for each in letters()} == {"ALREADY_EXISTS"}
+
+
+def test_a_stored_row_is_recognised_however_its_values_were_written(embedded):
+    text = (
+        "Id,Amount,Ratio,Active,Day,Seen,Data,Doc,Counts,Docs\n"
+        '01,1.50,NaN,y,4 Mar 2024,2024-03-04 11:20:30.50+01,/wA=,"{""b"": 1.0, ""a"": 1}",'
+        '"{1,NULL}","[{""a"": 2}]"\n2,,,,,,,,,\n'
+    )
+    embedded.local.faults.next("Commit").lose_reply("PERMISSION_DENIED")
+    embedded.load({"items.csv": text}, *INSERT, code=1)
+    assert embedded.load("items.csv", *INSERT, "--resume").counts == (2, 0, 0, 2)
 
 
 def test_resuming_does_not_wave_through_the_duplicate_that_stopped_the_load(db):
@@ -233,7 +254,7 @@ VERSION_1 = """{"version": 1, "target": "projects/p/instances/i/databases/d",
 VERSION_2 = """{"version": 2, "target": "projects/p/instances/i/databases/d", "settings": {},
 "files": [{"source": "/data/a.parquet", "table": "A", "fingerprint": "9:1:ab", "done": 5, "sent": 0,
 "finished": false, "first": 0, "last": 9, "lane": 0}], "read": 4, "refused": 1,
-"stopped_at_duplicate": false, "state": {"held": "eA=="}}"""
+"state": {"held": "eA=="}}"""
 
 
 def test_version_1_stays_readable():

@@ -2,12 +2,11 @@
 
 import sys
 import warnings
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
+from spanner_sink.cli import check, demo, flink_jar, load, replay, schema, serve, sql
 from spanner_sink.cli.flags import ByTopic
 from spanner_sink.errors import SpannerSinkError
 
@@ -38,9 +37,17 @@ def _root(
     """Write to Google Cloud Spanner: in order, at least once, fast."""
 
 
-for _name in ("load", "schema", "replay", "check", "sql", "flink_jar", "serve", "demo"):
-    if find_spec(f"{__name__}.{_name}"):
-        app.command(cls=ByTopic)(getattr(import_module(f"{__name__}.{_name}"), _name))
+for _command in (
+    load.load,
+    schema.schema,
+    replay.replay,
+    check.check,
+    sql.sql,
+    flink_jar.flink_jar,
+    serve.serve,
+    demo.demo,
+):
+    app.command(cls=ByTopic)(_command)
 
 
 def run(arguments: list[str]) -> None:

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,19 +14,30 @@ from spanner_sink.files.settings import Settings
 from spanner_sink.files.summary import Summary
 from spanner_sink.mutation import ROW_OPERATIONS, Operation
 from spanner_sink.options import MIB, OPTIONS, SpannerWriterOptions
+from spanner_sink.replication.options import HOLD_OPTIONS, HoldOptions
 
 _OPERATIONS = {"upsert": Operation.INSERT_OR_UPDATE} | {
     each.replace("_", "-"): each for each in ROW_OPERATIONS
 }
-# Spanner's advice for bulk loading is a commit of 1 to 5 MB.
+# Spanner's advice for bulk loading is a commit of 1 to 5 MB, and its overload can last minutes.
 _BULK: dict[str, Any] = {
     "max_batch_mutations": 2_000,
     "max_batch_cells": 20_000,
     "max_batch_bytes": 2 * MIB,
+    "recovery_timeout": timedelta(minutes=15),
+}
+
+
+_HOLD = {
+    **HOLD_OPTIONS,
+    "timeout": replace(
+        HOLD_OPTIONS["timeout"], help="In a load from a pipe, how long held rows wait in vain."
+    ),
 }
 
 
 # fmt: off
+@flags.option_flags("hold", HoldOptions, _HOLD, prefix="hold_")
 @flags.option_flags("options", SpannerWriterOptions, OPTIONS, **_BULK)
 @flags.reading_flags
 def load(
@@ -34,6 +46,8 @@ def load(
     database: flags.Database,
     emulator_endpoint: flags.EmulatorEndpoint = None,
     service_account_key_file: flags.ServiceAccountKeyFile = None,
+    database_role: flags.DatabaseRole = None,
+    universe_domain: flags.UniverseDomain = None,
     operation: Annotated[str, value(
         RUN, "NAME", "upsert (insert-or-update), insert, update, replace or delete.")] = "upsert",
     dead_letters: Annotated[str | None, value(
@@ -45,6 +59,12 @@ def load(
         RUN, "--resume", "Carry on from where the same load was interrupted.")] = False,
     progress_file: Annotated[Path | None, value(
         RUN, "FILE", "Where to save progress. Default: in ~/.local/state/spanner-sink.")] = None,
+    exactly_once: Annotated[bool, switch(
+        RUN, "--exactly-once",
+        "Keep progress in the database: the same command resumes anywhere, and repeats no row.",
+    )] = False,
+    start_over: Annotated[bool, switch(
+        RUN, "--start-over", "With --exactly-once, forget what this command has loaded.")] = False,
     as_json: flags.JsonSummary = False,
     table: flags.Table = None,
     create: Annotated[bool, switch(
@@ -55,6 +75,7 @@ def load(
         TABLES, "--ignore-unknown-columns", "Leave out what the table has no column for.")] = False,
     settings: Settings,
     options: SpannerWriterOptions,
+    hold: HoldOptions,
 ) -> None:
     # fmt: on
     """Load files, or a whole export: CSV, JSON, Parquet, Avro, ORC, Arrow, Excel or Debezium.
@@ -71,6 +92,8 @@ def load(
     chosen = _OPERATIONS.get(operation.lower().replace("_", "-"))
     if chosen is None:
         raise ConfigurationError(f"--operation must be one of {', '.join(_OPERATIONS)}")
+    if start_over and not exactly_once:
+        raise ConfigurationError("--start-over needs --exactly-once")
     settings = replace(
         settings,
         operation=chosen,
@@ -84,6 +107,8 @@ def load(
     def advice(finished: bool) -> str | None:
         if finished and summary.refused and dead_letters and not dry_run:
             return f"The refused rows are in {dead_letters}; see `spanner-sink replay --help`."
+        if not finished and job and job.name and summary.read:
+            return "The same command carries on from where this one stopped."
         if not finished and job and job.resumable:
             return "The same command with --resume carries on from the last saved point."
         return None
@@ -91,6 +116,7 @@ def load(
     with reporting(summary, as_json=as_json, dry_run=dry_run, advice=advice) as report:
         from spanner_sink.dead_letters import DeadLetters
         from spanner_sink.files.load import Load
+        from spanner_sink.replication import ReplicaWriter
         from spanner_sink.writer import SpannerWriter
 
         job = Load(
@@ -102,14 +128,35 @@ def load(
             dry_run=dry_run,
             resume=resume,
             progress_file=progress_file,
+            once=exactly_once,
         )
-        endpoint = emulator_endpoint or os.environ.get("SPANNER_EMULATOR_HOST")
-        with SpannerWriter(
+        common: dict[str, Any] = {
+            "options": options,
+            "emulator_endpoint": emulator_endpoint,
+            "service_account_key_file": service_account_key_file,
+            "database_role": database_role,
+            "universe_domain": universe_domain,
+            "exactly_once": job.name,
+        }
+        if start_over and job.name:
+            with SpannerWriter(database, **common) as earlier:
+                earlier.forget_progress()
+        # Only a changelog can bring the deletes of a row's children after the row's own.
+        fed = () if not job.is_changelog else None if table is None else [table]
+        if not job.piped:  # The end of the files will come, and says when waiting is of no use.
+            hold = replace(hold, timeout=HOLD_OPTIONS["timeout"].high)
+        writer = ReplicaWriter(
             database,
-            options=options,
-            emulator_endpoint=emulator_endpoint,
-            service_account_key_file=service_account_key_file,
+            hold=hold,
+            alone=True,
+            fed_tables=fed,
             on_failure=job.refusals,
             dry_run=dry_run,
-        ) as writer:
-            job.run(writer, f"{database} at {endpoint}" if endpoint else database, report)
+            **common,
+        )
+        endpoint = emulator_endpoint or os.environ.get("SPANNER_EMULATOR_HOST")
+        try:
+            with writer:
+                job.run(writer, f"{database} at {endpoint}" if endpoint else database, report)
+        finally:
+            job.count(writer)

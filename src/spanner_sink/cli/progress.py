@@ -35,7 +35,11 @@ class _Pace:
         summary, now = self._summary, time.monotonic()
         metrics = summary.probe() if summary.probe else None
         done = metrics.written + metrics.refused + metrics.skipped if metrics else summary.read
-        if not metrics or not metrics.buffered or done != self._recent[-1][1]:
+        if (
+            not metrics
+            or metrics.buffered <= getattr(metrics, "held", 0)
+            or done != self._recent[-1][1]
+        ):
             self._moved, self._errors = now, dict(metrics.errors if metrics else {})
         self._recent.append((now, done))
         self.stalled = now - self._moved >= STALL_SECONDS

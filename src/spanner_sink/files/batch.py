@@ -1,21 +1,23 @@
 """What a reader makes of one stretch of a file, and how that is handed to the writer."""
 
+import heapq
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spanner_sink.encoding import scalars
+from spanner_sink.encoding import arrays, scalars
 from spanner_sink.encoding.layouts import plain
 from spanner_sink.failure_json import Unsupported
 from spanner_sink.files.output import Output
 from spanner_sink.files.settings import Settings
-from spanner_sink.files.target import Target, required
+from spanner_sink.files.target import Target
 from spanner_sink.files.text.records import Integers, Mask
 from spanner_sink.files.values import cells
 from spanner_sink.files.values.base import Cells
@@ -116,28 +118,46 @@ class Batch(Stretch):
                 text = pa.repeat(pa.scalar(value, pa.string()), len(self.positions))
                 self.add_text(self.table.column(name), text)
 
-        def refuse(position: int, reason: str, **fields: Any) -> None:
-            fields |= {"source": source, "position": position, "message": reason}
-            writer.refuse(FailedMutation(status="INVALID_ARGUMENT", reason=reason, **fields))
-
-        for position, reason, text in self.unparsed:
-            if after < position <= until:
-                refuse(position, reason, mutation=None, input=text)
         if skipped := sum(after < position <= until for position in self.skipped):
             writer.skip(skipped)
 
-        wanted = (self.positions > after) & (self.positions <= until)
-        needed = required(self.table, operation)
-        by_row = wanted.copy() if self._is_ragged(needed) else np.zeros_like(wanted)
-        by_row[list(self.faults)] = wanted[list(self.faults)]
-        for row, mutation, faults in self._mutations(np.flatnonzero(by_row), operation, needed):
-            position = int(self.positions[row])
-            if faults:
-                name, (reason, _) = next(iter(faults.items()))
-                refuse(position, reason, mutation=mutation, column=name)
+        def refusal(position: int, reason: str, **fields: Any) -> FailedMutation:
+            fields |= {"source": source, "position": position, "message": reason}
+            return FailedMutation(status="INVALID_ARGUMENT", reason=reason, **fields)
+
+        start, stop = self.positions.searchsorted([after, until], "right").tolist()
+        needed = self.target.required
+        singly = np.full(len(self.positions), self._is_ragged(needed))
+        singly[list(self.faults)] = True
+
+        def single_rows(rows: Integers) -> Iterator[tuple[int, Mutation | FailedMutation]]:
+            for row, mutation, faults in self._mutations(rows, operation, needed):
+                position = int(self.positions[row])
+                if faults:
+                    name, (reason, _) = next(iter(faults.items()))
+                    yield position, refusal(position, reason, mutation=mutation, column=name)
+                else:
+                    yield position, mutation
+
+        def send_columns(stop: int) -> None:
+            if start < stop and len(rows := start + np.flatnonzero(~singly[start:stop])):
+                self._send_columns(writer, rows, operation, source)
+
+        unparsed = (
+            (position, refusal(position, reason, mutation=None, input=text))
+            for position, reason, text in self.unparsed
+            if after < position <= until
+        )
+        others = single_rows(start + np.flatnonzero(singly[start:stop]))
+        for position, record in heapq.merge(unparsed, others, key=itemgetter(0)):
+            if output.in_order:  # Otherwise one call takes all the rows between the refused ones.
+                send_columns(row := int(self.positions.searchsorted(position)))
+                start = row
+            if isinstance(record, Mutation):
+                writer.write(record, source=source, position=position)
             else:
-                writer.write(mutation, source=source, position=position)
-        self._send_columns(writer, wanted & ~by_row, operation, source)
+                writer.refuse(record)
+        send_columns(stop)
         if self.truncates and after < self.end == until:
             writer.write(Mutation.delete_all(self.table.name), source=source, position=self.end)
 
@@ -149,16 +169,14 @@ class Batch(Stretch):
             return bool(self.absent)
         return any((absent & ~self.deletes).any() for absent in self.absent.values())
 
-    def _send_columns(self, writer: Any, rows: Mask, operation: Operation, source: str) -> None:
-        if not rows.any():
-            return
-        data = pa.record_batch(self.values)
+    def _send_columns(self, writer: Any, rows: Integers, operation: Operation, source: str) -> None:
+        data, unbroken = pa.record_batch(self.values), rows[-1] - rows[0] < len(rows)
         deletes = None if self.deletes is None else self.deletes[rows]
         if deletes is not None and deletes.all():
             operation, deletes = Operation.DELETE, None
         writer.write_arrow(
             self.table.name,
-            data if rows.all() else data.filter(pa.array(rows)),
+            data.slice(rows[0], len(rows)) if unbroken else data.take(arrays.from_numpy(rows)),
             operation=operation,
             deletes=deletes,
             source=source,
@@ -171,7 +189,11 @@ class Batch(Stretch):
         if not len(rows):
             return
         table = self.table
-        key = [name for name in table.key if name in required]
+        key = (
+            [name for name in table.key if name in required]
+            if self.deletes is not None
+            else required
+        )
         taken = {name: _python(values.take(rows)) for name, values in self.values.items()}
         absent = {name: mask.tolist() for name, mask in self.absent.items()}
         for index, row in enumerate(rows.tolist()):
@@ -181,7 +203,9 @@ class Batch(Stretch):
                 if name not in absent or not absent[name][row]
             }
             faults = self.faults.get(row, {}) | {
-                name: ("a key column is missing", "") for name in key if name not in values
+                name: (f"a {'key' if name in table.key else 'NOT NULL'} column is missing", "")
+                for name in key
+                if name not in values
             }
             # Wrapped, so that a replay cannot write the text in the sense that was refused here.
             for name, (_, text) in faults.items():

@@ -78,7 +78,7 @@ class Checkpoints:
     def sending(self, index: int, position: int, rows: int) -> None:
         """Call before sending the rows of file `index` up to `position`."""
         self._rows += rows
-        if self._inserts and position > self.files[index].sent:
+        if self._enabled and self._inserts and position > self.files[index].sent:
             self.files[index].sent = self.saved.files[index].sent = position
             self.save()
 
@@ -89,7 +89,6 @@ class Checkpoints:
         saved.state = {
             name: base64.b64encode(data).decode() for name, data in state.items() if data
         }
-        saved.stopped_at_duplicate &= any(file.sent > file.done for file in saved.files)
         saved.read = summary.earlier_read + summary.read
         saved.refused = summary.earlier_refused + summary.refused
         self.save()

@@ -71,6 +71,15 @@ class Inputs:
         if source.is_pipe:
             source.file = self._copy(source.file)
 
+    def possible_tables(self) -> set[str]:
+        """Every name that `table_names` may look for."""
+        if self.table is not None:
+            return {self.table}
+        names = {
+            n for source in self.sources for n in (*_own_names(source), _directory(source)[-1])
+        }
+        return names | {_new_name(name, postgres) for name in names for postgres in (False, True)}
+
     def table_names(self, schema: Schema, *, postgres: bool) -> list[str]:
         """For each source. A directory is one table unless its files are named after tables."""
         if self.table is not None:

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
-from spanner_sink.writer import SpannerWriter
+from spanner_sink.replication import ReplicaWriter
+
+_HELD = "held"
 
 
 class Stage(Protocol):
@@ -18,9 +20,10 @@ _Stage = TypeVar("_Stage", bound=Stage)
 
 
 class Output:
-    def __init__(self, replica: SpannerWriter, *, dry_run: bool) -> None:
-        self.dry_run = dry_run
-        self.replica = self.writer = replica
+    def __init__(self, replica: ReplicaWriter, *, dry_run: bool, in_order: bool) -> None:
+        self.replica, self.dry_run = replica, dry_run
+        self.in_order = in_order
+        """Whether the writer needs refused records in their places among the others."""
         self._stages: dict[str, Any] = {}
         self._saved: dict[str, bytes] = {}
 
@@ -35,10 +38,17 @@ class Output:
 
     def restore(self, states: dict[str, bytes]) -> None:
         self._saved = states
+        if held := states.get(_HELD):
+            self.replica.restore(held)
 
-    def checkpoint(self) -> dict[str, bytes]:
-        """Waits for the writes so far, and returns what `restore` needs to carry on from here."""
+    def checkpoint(self, *, final: bool = False) -> dict[str, bytes]:
+        """Waits for the writes so far, and returns what `restore` needs to carry on from here.
+
+        `final` says that no record still to come can help those that are held back.
+        """
         for stage in self._stages.values():
             stage.flush()
-        self.replica.flush()
-        return self._saved | {name: stage.snapshot() for name, stage in self._stages.items()}
+        if final:
+            self.replica.end_input()
+        states = {name: stage.snapshot() for name, stage in self._stages.items()}
+        return self._saved | states | {_HELD: self.replica.checkpoint()}

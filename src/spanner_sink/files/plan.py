@@ -40,6 +40,11 @@ def parents_first(tables: list[Table], schema: Schema) -> list[str]:
                     break
 
 
+def waits_for(table: Table, schema: Schema) -> set[str]:
+    """The tables whose rows this one's may need."""
+    return {each.name for each in schema.lineage(table)} | {k.parent for k in table.foreign_keys}
+
+
 def rows_are_independent(table: Table) -> bool:
     """Whether rows with different keys give the same result in any order."""
     refers_to_itself = any(key.parent == table.name for key in table.foreign_keys)

@@ -50,8 +50,6 @@ class Progress:
     files: list[FileProgress] = field(default_factory=list)
     read: int = 0
     refused: int = 0
-    stopped_at_duplicate: bool = False
-    """Whether the inserts between `done` and `sent` are known to include a true duplicate."""
     state: dict[str, str] = field(default_factory=dict)
     """In base64, the changes that were held back, and what a format has to remember."""
 
@@ -121,6 +119,7 @@ def read_progress(path: Path) -> Progress | None:
         if type(version) is not int or version < 1:
             raise ValueError
         if version == 1 and type(record["files"]) is list:
+            del record["stopped_at_duplicate"]
             whole = {"first": 0, "last": 0, "lane": 0}
             record |= {"state": {}, "files": [each | whole for each in record["files"]]}
         progress = _build(Progress, record)

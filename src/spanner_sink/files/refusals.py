@@ -1,14 +1,19 @@
 """A load's failure handler: explains each refusal, counts it, and stores it or stops the run."""
 
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 from spanner_sink.dead_letters import DeadLetters
+from spanner_sink.files import repeats
 from spanner_sink.files.settings import InputError
 from spanner_sink.files.summary import Summary
 from spanner_sink.files.target import Target
 from spanner_sink.files.values.hints import hint
 from spanner_sink.mutation import FailedMutation
+from spanner_sink.rpc.client import Client
+
+_READ_TOGETHER = 500
 
 
 class Refusals:
@@ -16,37 +21,45 @@ class Refusals:
         self._summary = summary
         self._stops = letters is None and not dry_run
         self._letters = None if dry_run else letters
-        self._set_aside = letters and DeadLetters(letters.directory / "already-present")
-        self._stores = [each for each in (self._letters, self._set_aside) if each]
+        self._doubted: list[FailedMutation] = []
         self.targets: dict[str | None, Target] = {}
         self.in_doubt: dict[str | None, list[range]] = {}
         """The positions in each file at which an interrupted run may have inserted rows."""
-        self.excuses = True
-        """Whether such a row, found to be present, is taken for that run's own."""
-        self.stopped_at_duplicate = False
+        self.rounding = False
         self.excused = 0
 
     def open(self) -> None:
         if self._letters:
             self._letters.open()
 
-    def watch(self, client: Any) -> Any:
+    def watch(self, client: Client) -> Any:
+        self._client = client
         watch = getattr(self._letters, "watch", None)
         return watch and watch(client)
 
     def __call__(self, failed: FailedMutation) -> None:
+        doubted = any(failed.position in each for each in self.in_doubt.get(failed.source, ()))
+        if doubted and failed.status == "ALREADY_EXISTS":
+            self._doubted.append(failed)
+            if len(self._doubted) >= _READ_TOGETHER:
+                self._settle_doubts()
+        else:
+            self._blame(failed)
+
+    def flush(self) -> None:
+        self._settle_doubts()
+        if self._letters:
+            self._letters.flush()
+
+    def close(self) -> None:
+        if self._letters:
+            self._letters.close()
+
+    def _blame(self, failed: FailedMutation) -> None:
         target = self.targets[failed.source]
-        if failed.status == "ALREADY_EXISTS":
-            doubted = any(failed.position in each for each in self.in_doubt.get(failed.source, ()))
-            failed = replace(failed, possible_replay=failed.possible_replay or doubted)
-            if doubted and self.excuses:
-                self._excuse(failed)
-                return
-            self.stopped_at_duplicate = self._stops
-        table = target.named
+        table, place = target.named, target.source.place(failed.position)
         if table and failed.table == table.name and (advice := hint(failed, table)):
             failed = replace(failed, reason=f"{failed.reason}: {advice}")
-        place = target.source.place(failed.position)
         self._summary.blame(failed, place)
         if self._letters:
             self._letters(failed)
@@ -56,21 +69,16 @@ class Refusals:
             error.add_note("With --dead-letters DIR, refused rows are set aside and the rest load.")
             raise error
 
-    def flush(self) -> None:
-        for store in self._stores:
-            store.flush()
-
-    def close(self) -> None:
-        for store in self._stores:
-            store.close()
-
-    def _excuse(self, failed: FailedMutation) -> None:
-        self.excused += 1
-        note = (
-            f"{failed.source}: rows were already "
-            "present, as the interrupted run had sent them, and were skipped"
-        )
-        if self._set_aside:
-            self._set_aside(failed)
-            note += f"; {self._set_aside.directory} has copies"
-        self._summary.notes[note] += 1
+    def _settle_doubts(self) -> None:
+        doubted, self._doubted = self._doubted, []
+        for source, group in groupby(doubted, lambda failed: failed.source):
+            failures, target = list(group), self.targets[source]
+            inserts = [failed.mutation for failed in failures if failed.mutation]
+            stored = repeats.are_stored(self._client, target.table, inserts, rounding=self.rounding)
+            for failed, is_repeat in zip(failures, stored, strict=True):
+                if is_repeat:
+                    self.excused += 1
+                    note = f"{target.source.name}: rows that were already stored were skipped"
+                    self._summary.notes[note] += 1
+                else:
+                    self._blame(failed)

@@ -110,6 +110,12 @@ def find(location: str) -> tuple[list[File], bool]:
     raise InputError(f"No file matches {name}")
 
 
+def public_name(location: str) -> str:
+    """A URL less its credentials and options."""
+    url = _URL.fullmatch(location)
+    return f"{url[1]}://{url[2].rpartition('@')[2]}/{url[3]}" if url else location
+
+
 def is_hidden(name: str) -> bool:
     """Markers such as _SUCCESS, checksums, work in progress, and the lock of an open workbook."""
     return name.startswith((".", "~$")) or (name.startswith("_") and "=" not in name)

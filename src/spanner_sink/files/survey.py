@@ -20,6 +20,7 @@ from spanner_sink.files.target import find_column
 from spanner_sink.files.text.json_text import Number
 from spanner_sink.files.values import cells
 from spanner_sink.files.values.base import blanked
+from spanner_sink.rpc.client import Client
 from spanner_sink.schema import ColumnType, Schema, Table
 
 
@@ -151,3 +152,22 @@ def define_tables(
     if complaint := choices.unused():
         raise InputError(complaint)
     return tables
+
+
+def change_schema(
+    client: Client, schema: Schema, tables: list[Table], dry_run: bool, notes: Counter[str]
+) -> Schema:
+    """Makes what `survey` found missing, or in a dry run says how it would."""
+    if not tables:
+        return schema
+    if dry_run:
+        for statement in ddl.plan(client, tables, create=True, add_columns=True):
+            notes[f"A real load would run {statement}"] = 0
+        return schema
+    ddl.apply(client, tables, create=True, add_columns=True)
+    for table in tables:
+        if schema.find(table.name):
+            notes[f"Added to {table.name}: {', '.join(each.name for each in table.columns)}"] = 0
+        else:
+            notes[f"Created table {table.name}"] = 0
+    return client.schema({table.name for table in (*schema, *tables)})

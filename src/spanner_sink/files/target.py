@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 
 from spanner_sink.ddl.names import legal_name
+from spanner_sink.encoding.shape import missing_column
 from spanner_sink.errors import SchemaError
 from spanner_sink.files.choices import Choices
 from spanner_sink.files.source import Source
@@ -48,6 +49,14 @@ class Target:
         values = list(given.values())
         return {column.name: values[index] for index, column in matched.items()}
 
+    @cached_property
+    def required(self) -> list[str]:
+        """The columns without which no row can be written."""
+        names: list[str] = []
+        while column := missing_column(self.table, self.settings.operation, names):
+            names.append(column.name)
+        return names
+
     def knows(self, name: str) -> bool:
         """Whether it names a column, or the user has spoken of it."""
         return self.choices.mentions(name) or find_column(self.table, name.strip()) is not None
@@ -58,7 +67,7 @@ class Target:
 
     def require(self, names: Collection[str], where: str) -> None:
         table, given = self.table, {*names, *self.partition}
-        if lacking := [n for n in required(table, self.settings.operation) if n not in given]:
+        if lacking := [n for n in self.required if n not in given]:
             hint = "" if set(lacking) & set(table.key) else "; --operation update would not need it"
             raise SchemaError(
                 f"{where}: a required column of table {table.name} is missing: "
@@ -105,20 +114,3 @@ def find_column(table: Table, name: str) -> Column | None:
         or table.find(legal_name(name))
         or table.find(legal_name(name, postgres=True))
     )
-
-
-def required(table: Table, operation: Operation) -> list[str]:
-    """The columns without which no row can be written.
-
-    A nullable key column is among them: without it, every row would overwrite the one before.
-    """
-    if operation is Operation.DELETE:
-        return list(table.key)
-    if operation is Operation.UPDATE:
-        return [name for name in table.key if not table.column(name).generated]
-    return [
-        column.name
-        for column in table.columns
-        if column.required
-        or (column.name in table.key and not (column.has_default or column.generated))
-    ]
