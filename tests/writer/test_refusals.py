@@ -234,7 +234,8 @@ def test_dead_letters_are_on_disk_when_flush_returns(embedded, method, tmp_path)
         writer.write_rows("T", ["Id", "V"], [(1, -1), (2, 2), (3, "x")])
         writer.skip(2)
         writer.flush()
-        assert sum(len(path.read_text().splitlines()) for path in tmp_path.iterdir()) == 2
+        letters = tmp_path.glob("refused-*.jsonl")
+        assert sum(len(path.read_text().splitlines()) for path in letters) == 2
         done = writer.metrics()
     assert (done.received, done.written, done.refused, done.skipped, done.buffered) == (
         5,

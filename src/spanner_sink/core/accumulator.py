@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from spanner_sink.encoding.arrays import Vector
 from spanner_sink.encoding.copying import Copier
-from spanner_sink.encoding.rows import ArrowRows, ObjectRows, Origin, Rows, merge_small
+from spanner_sink.encoding.rows import ArrowRows, Origin, Rows, merge_small
 from spanner_sink.encoding.shape import Form
 from spanner_sink.options import MIB, SpannerWriterOptions
 
@@ -47,7 +47,7 @@ class Received:
     def by_form(self) -> list[Rows]:
         inputs: list[Rows] = [*merge_small(self.arrow)]
         for copier, (sequence, rows) in self.objects.items():
-            inputs.append(ObjectRows(copier.form, np.array(sequence, np.int64), rows, self.origins))
+            inputs.append(copier.rows(np.array(sequence, np.int64), rows, self.origins))
         return sorted(inputs, key=lambda rows: int(rows.sequence[0]))
 
 

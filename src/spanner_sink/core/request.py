@@ -78,6 +78,7 @@ class Request:
 
     runs: Sequence[Run] = ()
     size: int = 0
+    load: float = 0.0
     attempts: int = 0
     slot: int | None = None
     """Held from sending until the outcome is known. It picks the connection and progress row."""

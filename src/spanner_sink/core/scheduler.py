@@ -82,15 +82,14 @@ class Scheduler:
         sends, self._paced = [], False
         while self._ready and self._may_start(request := self._ready[0][3], now, paused):
             pieces = self._lay_out(request)
-            load = load_of(sum(len(run.rows) for run in request.runs), request.size)
-            if not (pieces or self.throttle.has_room_for(load)):
+            if not (pieces or self.throttle.has_room_for(request.load)):
                 break
             if heapq.heappop(self._ready)[0] == _NEW:
                 self.throttle.spend(len(request.rows), now)
             if pieces:
                 self._divide(request, *pieces)
             else:
-                sends.append(self._send(request, self.throttle.start(load, now)))
+                sends.append(self._send(request, self.throttle.start(request.load, now)))
         return sends
 
     def next_time(self) -> float:
@@ -122,9 +121,10 @@ class Scheduler:
             if len(rounds := plan.rounds(rows)) > 1:
                 return rounds, True
             request.runs = plan.runs(rows, request.rows_per_group)
-            request.size = sum(run.size for run in request.runs)
-        load = load_of(sum(len(run.rows) for run in request.runs), request.size)
-        if request.size > self._options.max_batch_bytes or load > self.throttle.largest_request:
+            request.size = sum([len(run.prefix) + len(run.body) for run in request.runs])
+            request.load = load_of(sum([len(run.rows) for run in request.runs]), request.size)
+        too_large = request.size > self._options.max_batch_bytes
+        if too_large or request.load > self.throttle.largest_request:
             return _halves(request)
         return None
 

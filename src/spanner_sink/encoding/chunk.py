@@ -13,6 +13,7 @@ from spanner_sink.encoding.checks import Invalid, Reject
 from spanner_sink.encoding.column import encode_column
 from spanner_sink.encoding.rows import Rows
 from spanner_sink.encoding.shape import Fault, Shape, resolve
+from spanner_sink.encoding.sparse import SparseRows
 from spanner_sink.mutation import FailedMutation, Operation
 from spanner_sink.schema import Kind, Schema
 
@@ -34,6 +35,8 @@ class Chunk:
 
     def cells(self) -> Vector:
         """How many mutations Spanner counts for each row."""
+        if isinstance(self.given, SparseRows):
+            return self.given.cells(self.shape)
         return np.full(len(self), self.shape.cells)
 
     def sizes(self) -> Vector:
@@ -56,9 +59,14 @@ def encode(
         return None, _failures(given, dict.fromkeys(range(len(given)), shape.fault))
     faults: dict[int, Fault] = {}
 
+    present: dict[str | None, Vector] = {}
+    if isinstance(given, SparseRows):
+        resolve(given.common_form(), schema)  # A column may have become NOT NULL.
+        present = {column.name: given.present[:, at] for at, column in shape.columns.items()}
+
     def rejecting(column: str | None) -> Reject:
         def reject(rows: Vector, reason: str) -> None:
-            for row in rows.tolist():
+            for row in (rows[present[column][rows]] if column in present else rows).tolist():
                 faults.setdefault(row, Fault(reason, column))
 
         return reject
@@ -77,7 +85,11 @@ def encode(
         cells.append(encoded.cells)
         if column.name in compared and encoded.values is not None:
             values[column.name] = encoded.values
-    rows = _assemble(shape, cells, len(given))
+    rows = (
+        given.assemble(shape, cells)
+        if isinstance(given, SparseRows)
+        else _assemble(shape, cells, len(given))
+    )
     if shape.table and rows.sizes.max() > _MAX_KEY_BYTES:
         oversized = _key_sizes(shape, values, len(given)) > _MAX_KEY_BYTES
         rejecting(None)(oversized.nonzero()[0], Invalid("a key of more than 8 KiB"))

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from spanner_sink.encoding.arrays import Vector
 from spanner_sink.encoding.checks import BadValue
 from spanner_sink.encoding.documents import json_text
-from spanner_sink.encoding.rows import JsonText
+from spanner_sink.encoding.rows import JsonText, ObjectRows, Origin
 from spanner_sink.encoding.shape import Shape
 from spanner_sink.errors import ConfigurationError
 from spanner_sink.schema import ColumnType, Kind
@@ -58,6 +59,11 @@ class Copier:
             return [row for row, _ in copies], sum(size for _, size in copies)
         text = sum(sum(map(length_hint, map(itemgetter(at), rows))) for at in self._long)
         return rows, self._row_bytes * len(rows) + text
+
+    def rows(
+        self, sequence: Vector, rows: Sequence[tuple[Any, ...]], origins: Mapping[int, Origin]
+    ) -> ObjectRows:
+        return ObjectRows(self.form, sequence, rows, origins)
 
     def _copy(self, row: tuple[Any, ...]) -> tuple[tuple[Any, ...], int]:
         values, size = list(row), self._row_bytes

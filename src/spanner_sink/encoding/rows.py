@@ -70,10 +70,13 @@ class Rows(ABC):
             indices, positions = np.array(pairs).T
             yield source, indices, positions
 
+    def mutation(self, row: int) -> Mutation:
+        return Mutation(*self.form[:3], self.values(row))
+
     def failure(self, row: int, **cause: Any) -> FailedMutation:
         source, position = self.origin(row)
         return FailedMutation(
-            mutation=Mutation(*self.form[:3], self.values(row)),
+            mutation=self.mutation(row),
             source=source,
             position=int(self.sequence[row] if position is None else position),
             **cause,

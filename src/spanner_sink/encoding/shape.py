@@ -12,7 +12,7 @@ from spanner_sink.errors import ConfigurationError, SchemaError
 from spanner_sink.mutation import Mutation, Operation
 from spanner_sink.schema import Column, ColumnType, Kind, Schema, Table
 
-_FIELDS = {
+OPERATION_FIELDS = {
     Operation.INSERT: 1,
     Operation.UPDATE: 2,
     Operation.INSERT_OR_UPDATE: 3,
@@ -20,6 +20,7 @@ _FIELDS = {
     Operation.DELETE: 5,
     Operation.DELETE_RANGE: 5,
 }
+COMMIT_MUTATIONS = 4  # CommitRequest.mutations
 DELETES = (Operation.DELETE, Operation.DELETE_RANGE)
 
 
@@ -33,6 +34,8 @@ class Form(NamedTuple):
     """For a delete, the key's length; for a range, each bound's length and whether it is closed."""
     wrong_width: int | None = None
     """How many values a write has, if that is not one for each column."""
+    sparse: bool = False
+    """Whether a row may lack some of the columns. See `sparse`."""
 
     @classmethod
     def of(cls, mutation: Mutation) -> "Form":
@@ -91,14 +94,13 @@ class Shape:
     def table_name(self) -> str:
         return self.table.name if self.table else self.form.table
 
-    def head(self, size: int) -> bytes:
-        """All that precedes `size` bytes of rows in a Mutation."""
-        head = self.header + wire.prefix(2, size) if self.operation in DELETES else self.header
-        return wire.prefix(_FIELDS[self.operation], len(head) + size) + head
-
     def prefix(self, number: int, size: int) -> bytes:
-        """The same, for a Mutation that is field `number` of another message."""
-        head = self.head(size)
+        """All that precedes `size` bytes of rows, in a Mutation that is field `number`."""
+        if self.form.sparse:
+            return b""  # Its rows are whole fields already.
+        operation = self.operation
+        head = self.header + wire.prefix(2, size) if operation in DELETES else self.header
+        head = wire.prefix(OPERATION_FIELDS[operation], len(head) + size) + head
         return wire.prefix(number, len(head) + size) + head
 
 
@@ -107,11 +109,9 @@ class Run(NamedTuple):
 
     shape: Shape
     rows: Vector
+    prefix: bytes
+    """What makes the body a field of the request, or of a BatchWrite's group."""
     body: memoryview
-
-    @property
-    def size(self) -> int:
-        return len(self.shape.prefix(1, len(self.body))) + len(self.body)
 
 
 @lru_cache(maxsize=4096)

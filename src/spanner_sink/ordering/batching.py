@@ -1,19 +1,38 @@
 """Cutting a plan into batches, by whichever limit binds first."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
 from spanner_sink.encoding.arrays import Vector
+from spanner_sink.encoding.chunk import Chunk
 from spanner_sink.options import SpannerWriterOptions
 from spanner_sink.ordering.plan import Plan
+
+
+def fits_one_request(chunks: Sequence[Chunk], options: SpannerWriterOptions) -> bool:
+    """A quick test for small windows. It leaves ample room for the bytes around the rows."""
+    rows = sum(map(len, chunks))
+    sizes = (
+        c.encoded.get_total_buffer_size() + (len(c.shape.header) + 32) * len(c) for c in chunks
+    )
+    return rows == 1 or (
+        rows <= _most_rows(options)
+        and sum(chunk.shape.cells * len(chunk) for chunk in chunks) <= options.max_batch_cells
+        and sum(sizes) <= options.max_batch_bytes
+    )
+
+
+def _most_rows(options: SpannerWriterOptions) -> int:
+    """Under a rate cap, no batch holds more than a second's worth."""
+    return max(1, int(min(options.max_batch_mutations, options.max_rows_per_second or math.inf)))
 
 
 def cut(plan: Plan, options: SpannerWriterOptions) -> list[Vector]:
     """The positions of each batch. A mutation or group that is over a limit travels alone."""
     count, limit = len(plan), options.max_batch_bytes
-    if count == 1:
-        return [np.zeros(1, np.int64)]
-    # Under a rate cap, no batch holds more than a second's worth.
-    most = max(1, int(min(options.max_batch_mutations, options.max_rows_per_second or count)))
+    most = _most_rows(options)
     sent = np.ones(count, bool) if plan.overwritten is None else ~plan.overwritten
     sizes = np.diff(plan.ends)
     rows, cells, size = (_totals(each * sent) for each in (1, plan.cells(), sizes))

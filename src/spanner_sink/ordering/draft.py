@@ -45,6 +45,7 @@ class Draft:
         self._sequence = np.concatenate([chunk.given.sequence for chunk in chunks])
         self._places = self._sequence.argsort(kind="stable")
         self._unordered = options.ordering is OrderingMode.NONE
+        self._small = batching.fits_one_request(chunks, options)
         self._unlisted: list[Vector] = []
         self._effects: list[Effects] = []
         received, start = _inverse(self._places), 0
@@ -73,7 +74,7 @@ class Draft:
         count = len(self._places)
         if self._unordered or count == 1:
             plan = self._laid_out(self._places, np.zeros(count, np.int64))
-            plan.batches = batching.cut(plan, self._options)
+            plan.batches = self._batches(plan)
             if not self._unordered:
                 # A lone mutation has nothing to be sorted against, and needs locks only in company.
                 plan.ledger = cache(partial(self._ledger_of_one, claims))
@@ -84,6 +85,9 @@ class Draft:
                 pairs = set(plan.ledger().waits_for(other.ledger()))
                 plan.waits += [Wait(*pair, other) for pair in pairs]
         return plan
+
+    def _batches(self, plan: Plan) -> list[Vector]:
+        return [np.arange(len(plan))] if self._small else batching.cut(plan, self._options)
 
     def _laid_out(self, places: Vector, component: Vector) -> Plan:
         group = None if self._group is None else self._group[places]
@@ -110,7 +114,8 @@ class Draft:
         count, locks = len(self._places), self._locks(claims)
         held, conflicts = ledger.sort_locks(locks)
         # `order` lists the mutations, numbered as received, by position.
-        order, component = _by_key(self._effects, count), np.arange(count)
+        component = np.arange(count)
+        order = component if self._small else _by_key(self._effects, count)
         if len(conflicts.rows):
             words = ledger.components(conflicts, _inverse(order)) << ledger.ROW_BITS | component
             words.sort()
@@ -128,10 +133,11 @@ class Draft:
                     mark_hazards(hazards, each, claims[each])
             linked = np.bincount(component)[component] > 1
             plan.hazards = Hazards.of(hazards, position, linked[position])
-        plan.batches = batching.cut(plan, self._options)
+        plan.batches = self._batches(plan)
         batch_of = np.repeat(np.arange(len(plan.batches)), [*map(len, plan.batches)])[position]
         plan.ledger = cache(partial(ledger.Ledger, locks, held, batch_of))
-        plan.waits = [Wait(*pair) for pair in set(ledger.waits_within(conflicts, batch_of))]
+        if not self._small:
+            plan.waits = [Wait(*pair) for pair in set(ledger.waits_within(conflicts, batch_of))]
         return plan
 
 

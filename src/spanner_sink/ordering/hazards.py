@@ -90,7 +90,9 @@ def _same_row(hazards: Entries, chunk: Effects) -> None:
             mark(key.name, RISK | REPAIR, np.where(unknown, unlike_any, values))
     if table.has_checks:
         # Writes of the same columns may share a commit: whichever fails, the last one stands.
-        mark("check", REPAIR | RISK * (not chunk.deletes), label(*map(str, chunk.chunk.shape.form)))
+        form = chunk.chunk.shape.form
+        columns = unlike_any if form.sparse else label(*map(str, form))
+        mark("check", REPAIR | RISK * (not chunk.deletes), columns)
     if checked and not chunk.deletes:
         hazards.add(rows, _any_row(table), RISK, value=1)
         hazards.add(

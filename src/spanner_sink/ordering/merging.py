@@ -36,6 +36,7 @@ def _can_merge(chunk: Effects) -> bool:
     table, columns = chunk.table, chunk.chunk.shape.columns.values()
     return (
         chunk.operation in (Operation.INSERT_OR_UPDATE, Operation.UPDATE)
+        and not chunk.chunk.shape.form.sparse
         and all(name in chunk.chunk.values for name in chunk.schema.identity(table))
         and not any(chunk.overwrites(key.columns) for key in table.foreign_keys)
         and not any(chunk.overwrites(index.key) for index in unique_indexes(table))

@@ -11,7 +11,7 @@ import pyarrow as pa
 from spanner_sink.encoding import arrays
 from spanner_sink.encoding.arrays import Vector
 from spanner_sink.encoding.chunk import Chunk
-from spanner_sink.encoding.shape import Run
+from spanner_sink.encoding.shape import COMMIT_MUTATIONS, Run
 from spanner_sink.mutation import Operation
 from spanner_sink.ordering.entries import run_starts
 from spanner_sink.ordering.hazards import Hazards
@@ -19,6 +19,7 @@ from spanner_sink.ordering.ledger import Ledger
 from spanner_sink.schema import Schema
 
 NO_GROUP = -1
+_GROUP_MUTATIONS = 1  # MutationGroup.mutations
 
 
 class Wait(NamedTuple):
@@ -133,10 +134,11 @@ class Plan:
         else:
             taken = arrays.take(self._encoded, rows)
             data, ends = memoryview(taken.buffers()[2]), arrays.offsets(taken)
-        return [
-            Run(self.shapes[self.shape_of[rows[a]]], rows[a:b], data[ends[a] : ends[b]])
-            for a, b in pairwise(cuts)
-        ]
+        number, runs = _GROUP_MUTATIONS if rows_per_group else COMMIT_MUTATIONS, []
+        for a, b in pairwise(cuts):
+            shape, body = self.shapes[self.shape_of[rows[a]]], data[ends[a] : ends[b]]
+            runs.append(Run(shape, rows[a:b], shape.prefix(number, len(body)), body))
+        return runs
 
     @cached_property
     def _inserts(self) -> list[bool]:

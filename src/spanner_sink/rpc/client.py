@@ -17,7 +17,7 @@ from spanner_sink.core.recovery import Recovery
 from spanner_sink.encoding import arrays
 from spanner_sink.encoding.chunk import Chunk, encode
 from spanner_sink.encoding.rows import ObjectRows
-from spanner_sink.encoding.shape import Form, Run
+from spanner_sink.encoding.shape import COMMIT_MUTATIONS, Form, Run
 from spanner_sink.errors import RecoveryExhaustedError, RowRefusedError
 from spanner_sink.mutation import FailedMutation, KeyRange, Mutation, Operation
 from spanner_sink.options import SpannerWriterOptions
@@ -143,7 +143,11 @@ class Client(Reader):
         chunks, failures = _encode(mutations, schema or self.schema({m.table for m in mutations}))
         if failures:
             raise RowRefusedError(failures[0])
-        runs = [Run(c.shape, c.given.sequence, arrays.content(c.encoded).data) for c in chunks]
+        runs = []
+        for chunk in chunks:
+            shape, body = chunk.shape, arrays.content(chunk.encoded).data
+            prefix = shape.prefix(COMMIT_MUTATIONS, len(body))
+            runs.append(Run(shape, chunk.given.sequence, prefix, body))
         parts, status = mutation_fields(runs), None
         if not reader.transaction.id:
             begun = self._run(self._commits.begin(mutation_key(runs)))

@@ -17,19 +17,19 @@ from spanner_sink.rpc.reads import Reads, query, request_options
 Parts = Sequence[bytes | memoryview]
 """Bytes that are joined only when a request is made, to spare a copy."""
 
-MUTATIONS = messages.number("CommitRequest", "mutations")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ASKED_AGAIN = Status("UNAVAILABLE", "the commit was asked for again and again", Remedy.BACK_OFF)
 
 
 def mutation_fields(runs: Sequence[Run]) -> Parts:
-    return [part for run in runs for part in (run.shape.prefix(MUTATIONS, len(run.body)), run.body)]
+    return [part for run in runs for part in (run.prefix, run.body)]
 
 
 def mutation_key(runs: Sequence[Run]) -> bytes:
     """One of a commit's mutations: a small one, and if possible not an insert."""
     run = min(runs, key=lambda each: (each.shape.operation is Operation.INSERT, len(each.body)))
-    return run.shape.head(len(run.body)) + run.body
+    mutation: bytes = messages.parse("CommitRequest", run.prefix + run.body).mutations[0]
+    return mutation
 
 
 class Commits:

@@ -12,9 +12,9 @@ from datetime import datetime
 from spanner_sink.core.actions import Marker
 from spanner_sink.core.outcomes import Commit, Remedy, Status, Transaction
 from spanner_sink.encoding import arrays, wire
-from spanner_sink.encoding.shape import Form, resolve
+from spanner_sink.encoding.shape import COMMIT_MUTATIONS, Form, resolve
 from spanner_sink.mutation import COMMIT_TIMESTAMP, Operation
-from spanner_sink.rpc.commits import MUTATIONS, Commits, Parts
+from spanner_sink.rpc.commits import Commits, Parts
 from spanner_sink.rpc.exchange import Exchange, Sessions
 from spanner_sink.rpc.reads import Reads, keyed_reads
 from spanner_sink.schema import Schema
@@ -109,4 +109,4 @@ class Markers:
             wire.row(_ROWS, [*key(name, PROGRESS_STEP, slot), text, COMMIT_TIMESTAMP]),
         ]
         pairs = zip(self._shapes, bodies, strict=True)
-        return [shape.prefix(MUTATIONS, len(body)) + body for shape, body in pairs]
+        return [shape.prefix(COMMIT_MUTATIONS, len(body)) + body for shape, body in pairs]

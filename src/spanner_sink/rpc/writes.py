@@ -15,7 +15,6 @@ from spanner_sink.rpc.markers import Markers
 from spanner_sink.rpc.reads import request_options
 
 _GROUPS = messages.number("BatchWriteRequest", "mutation_groups")
-_GROUP_MUTATIONS = messages.number("MutationGroup", "mutations")
 _UNANSWERED = Status("UNAVAILABLE", "the stream ended before every group's answer", Remedy.BACK_OFF)
 _NO_BATCH_WRITE = Status(
     "UNIMPLEMENTED",
@@ -67,8 +66,7 @@ class Writes:
         )
         parts: list[bytes | memoryview] = [envelope]
         for run in send.runs:
-            head = run.shape.prefix(_GROUP_MUTATIONS, len(run.body))
-            parts += wire.prefix(_GROUPS, len(head) + len(run.body)), head, run.body
+            parts += wire.prefix(_GROUPS, len(run.prefix) + len(run.body)), run.prefix, run.body
         reply = yield from self._sessions.call(
             Call("BatchWrite", session, b"".join(parts), send.slot)
         )

@@ -143,6 +143,7 @@ class Schema:
         self.hides_cascades = hides_cascades
         """Whether the catalog may say NO ACTION of a foreign key that cascades."""
         self._names = _Names(tables)
+        self._identities: dict[str, tuple[str, ...]] = {}
         self._children: dict[str, list[Table]] = {}
         self._references: dict[str, list[ForeignKey]] = {}
         for table in self:
@@ -204,15 +205,13 @@ class Schema:
 
     def identity(self, table: Table) -> tuple[str, ...]:
         """The key, less the columns that follow from the rest of it."""
-        lineage = self.lineage(table)
-        owners = (
-            next(each for each in lineage if at < len(each.key)) for at in range(len(table.key))
-        )
-        return tuple(
-            name
-            for at, (name, owner) in enumerate(zip(table.key, owners, strict=True))
-            if not owner.is_derived(owner.key[at])
-        )
+        if table.name not in self._identities:
+            derived: list[bool] = []
+            for each in self.lineage(table):  # The outermost table that has a key part decides.
+                derived += map(each.is_derived, each.key[len(derived) :])
+            pairs = zip(table.key, derived, strict=True)
+            self._identities[table.name] = tuple(name for name, left_out in pairs if not left_out)
+        return self._identities[table.name]
 
     def compared_columns(self, table: Table) -> set[str]:
         """Those by which one row is told from, or tied to, another."""

@@ -109,7 +109,7 @@ def write_rows(
 
 def _write_blocks(intake: Intake, form: Form, rows: Sequence[Any]) -> Any:
     """Takes rows for as long as all are as wide as the form, and returns the rest."""
-    accumulator, copier = intake.driver.machine.accumulator, intake.copier(form)
+    accumulator, copier = intake.driver.machine.accumulator, intake.driver.copiers.of(form)
     taken, most = 0, 16
     while taken < len(rows):
         room = accumulator.rows_left if accumulator.rows_left > 0 else accumulator.most_rows

@@ -21,10 +21,10 @@ from typing import TYPE_CHECKING, Any
 from spanner_sink.core.actions import Acknowledge, Action, Call, Compute, ForHandler, Log, Send
 from spanner_sink.core.machine import Machine
 from spanner_sink.core.outcomes import Outcome
-from spanner_sink.encoding.copying import Copier
+from spanner_sink.encoding.copiers import Copiers
 from spanner_sink.errors import WriterStateError
 from spanner_sink.metrics import WriterMetrics
-from spanner_sink.options import SpannerWriterOptions
+from spanner_sink.options import SpannerWriterOptions, WriteMethod
 from spanner_sink.rpc.channel import Channel
 from spanner_sink.rpc.client import Client
 from spanner_sink.rpc.connection import Connection
@@ -65,8 +65,6 @@ class Driver:
         """The first fatal error. Once it is set, nothing more is sent and every call raises it."""
         self._blocking = run is None
         self.shut = self.forked = False
-        self.copiers: dict[object, Copier] = {}
-        """For the intake. It is replaced whenever the schema is."""
         self._waiters: dict[_Bell, Callable[[], object]] = {}
         self._work: SimpleQueue[Compute | None] = SimpleQueue()
         self._wakes_at = math.inf
@@ -85,7 +83,7 @@ class Driver:
             self._channel = Channel(connection, options.effective_max_in_flight)
             stack.callback(self._channel.close)
             self.machine = self._new_machine()
-            self._schema = self.machine.watch.schema
+            self.copiers = self._new_copiers()
             if settings.opentelemetry:
                 from spanner_sink.writer import telemetry
 
@@ -111,6 +109,10 @@ class Driver:
             progress=progress,
             watched=(lambda: bool(watcher.active)) if watcher else None,
         )
+
+    def _new_copiers(self) -> Copiers:
+        commits = self._settings.options.effective_write_method is WriteMethod.COMMIT
+        return Copiers(self.machine.watch.schema, sparse=commits)
 
     def start(self) -> None:
         """Returns once the database has answered. If it raises, `stop` is still to be called."""
@@ -201,8 +203,8 @@ class Driver:
                     self.handler.put(action)
                 else:
                     later.append(action)
-            if machine.watch.schema is not self._schema:
-                self._schema, self.copiers = machine.watch.schema, {}
+            if machine.watch.schema is not self.copiers.schema:
+                self.copiers = self._new_copiers()
             for bell, condition in self._waiters.items():
                 if condition():
                     bell.put(None)

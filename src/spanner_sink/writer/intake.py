@@ -10,16 +10,14 @@ from math import inf
 from typing import Any, TypeAlias
 
 from spanner_sink.core.window import MOST_CELLS, TOO_LARGE
-from spanner_sink.encoding.copying import Copier
 from spanner_sink.encoding.shape import Form, Shape, resolve
 from spanner_sink.errors import ConfigurationError, RowRefusedError, SchemaError
-from spanner_sink.mutation import FailedMutation, Mutation, Operation
+from spanner_sink.mutation import FailedMutation, Mutation
 from spanner_sink.schema import Table
 from spanner_sink.writer.driver import Driver
 
 Obstacle: TypeAlias = Callable[[], object]
 Record: TypeAlias = tuple[str | None, int]
-_MOST_COPIERS = 4096
 
 
 class Intake:
@@ -43,37 +41,19 @@ class Intake:
         self.driver.read_schema(form.table)
         return resolve(form, self._machine.watch.schema)
 
-    def copier(self, form: Form) -> Copier:
-        """Raises `SchemaError` if the form does not fit the schema as last read."""
-        copiers = self.driver.copiers
-        if copier := copiers.get(form):
-            return copier
-        shape = resolve(form, self._machine.watch.schema)
-        if len(copiers) > _MOST_COPIERS:
-            copiers.clear()
-        copier = copiers[form] = Copier(shape)
-        if not shape.fault and form.operation is not Operation.DELETE_RANGE:
-            copiers[form[:3]] = copier  # For `offer`, which has no time to make a Form.
-        return copier
-
-    def _copier(self, mutation: Mutation) -> Copier | Obstacle:
-        if not isinstance(mutation, Mutation):
-            raise ConfigurationError(f"write takes a Mutation, not {type(mutation).__name__}")
-        try:
-            return self.copier(form := Form.of(mutation))
-        except SchemaError:
-            return partial(self.shape, form)
-
     def offer(
         self, mutation: Mutation, source: str | None, position: int | None
     ) -> Obstacle | None:
         driver, accumulator = self.driver, self._accumulator
-        copier: Any = driver.copiers.get(mutation[:3]) if type(mutation) is Mutation else None
-        if copier is None or len(mutation[3]) != copier.width:
-            copier = self._copier(mutation)
-            if not isinstance(copier, Copier):
-                return copier  # type: ignore[no-any-return]
-        row, size = copier.one(mutation[3])
+        # The usual case of `Copiers.copy`, spelled out because this runs once for every row.
+        copier = driver.copiers.usual.get(mutation[:3]) if type(mutation) is Mutation else None
+        if copier is not None and len(mutation[3]) == copier.width:
+            row, size = copier.one(mutation[3])
+        else:
+            try:
+                copier, row, size = driver.copiers.copy(mutation)
+            except SchemaError:
+                return partial(self.shape, Form.of(mutation))
         origin = None if source is None and position is None else (source, position)
         with driver.lock:
             if accumulator.rows_left <= 0 or accumulator.bytes_left <= 0 or driver.shut:
@@ -105,12 +85,10 @@ class Intake:
             return None
         copies = []
         for mutation in mutations:
-            copier: Any = driver.copiers.get(mutation[:3]) if type(mutation) is Mutation else None
-            if copier is None or len(mutation[3]) != copier.width:
-                copier = self._copier(mutation)
-                if not isinstance(copier, Copier):
-                    return copier  # type: ignore[no-any-return]
-            copies.append((copier, *copier.one(mutation[3])))
+            try:
+                copies.append(driver.copiers.copy(mutation))
+            except SchemaError:
+                return partial(self.shape, Form.of(mutation))
         with driver.lock:
             if accumulator.full or driver.shut:
                 return driver.make_room
