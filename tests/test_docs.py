@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from spanner_sink import WriterMetrics
+from spanner_sink.core.request import TRANSITIONS
 from spanner_sink.options import OPTIONS
 from tests.helpers import blocks
 
@@ -18,7 +19,9 @@ def text(page):
     return (ROOT / page).read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", ["library", "metrics", "options", "types"])
+@pytest.mark.parametrize(
+    "page", ["library", "services", "exactly-once", "metrics", "options", "types"]
+)
 def test_examples(page):
     examples = blocks(f"docs/{page}.md", "python")
     assert examples
@@ -41,3 +44,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", text(target), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_table_of_a_requests_states_is_the_codes():
+    for state, following in TRANSITIONS.items():
+        listed = ", ".join(f"`{each.name}`" for each in following)
+        assert re.search(
+            rf"^\| `{state.name}` \|.*\| {listed} ?\|$", text("docs/architecture.md"), re.M
+        )

@@ -229,7 +229,7 @@ class AsyncSpannerWriter(WriterBase):
         return await self._blocking(lambda: self._settled(source, resuming=True).first_missing())
 
     async def forget_progress(self) -> None:
-        await self._blocking(self._forget_progress)
+        await self._end(self._forget_progress)
 
     async def close(self) -> None:
         await self._end(partial(self._leave, None, closing=True))

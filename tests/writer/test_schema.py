@@ -190,3 +190,11 @@ def test_a_trickle_of_bad_rows_does_not_flood_the_catalog(embedded, monkeypatch)
             writer.flush()
     assert len(failures) == 120
     assert schema_reads(local) <= 8
+
+
+def test_a_view_is_no_table(local_spanner):
+    local = local_spanner(f"{KV} CREATE VIEW W SQL SECURITY INVOKER AS SELECT T.Id FROM T")
+    with connect(local, pytest.fail) as writer:
+        for name in ("W", "information_schema.tables"):
+            with pytest.raises(SchemaError, match="no table"):
+                writer.write(Mutation.delete(name, 1))

@@ -83,7 +83,9 @@ def rule(request: Request, jobs: Jobs, watch: SchemaWatch) -> Job[Ruling]:
             else Ruling(rows[:0], [], findings)
         )
     if about_a_row or findings.refused_alone == status[:2]:
-        if status.cause is Cause.WHOLE_CALL:
+        # Of a table that the catalog does not list, too little is known to rule it out.
+        unlisted = not all(chunk.shape.table for chunk, _, _ in request.plan.by_chunk(rows))
+        if status.cause is Cause.WHOLE_CALL or (unlisted and not about_a_row):
             raise stopping_error(status)
         return Ruling(rows, [_refusal(request, int(rows[0]), status)], findings)
     answer = yield from jobs.call(CommitNothing(), "commit")

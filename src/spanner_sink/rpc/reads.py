@@ -105,7 +105,9 @@ class Reads:
                 break
             wanted = tied
         schema = catalog.build_schema(results, (), hides_cascades=hides_cascades)
-        missing = [name for name in names or () if catalog.is_name(name) and not schema.find(name)]
+        missing = [
+            n for n in names or () if not schema.find(n) and catalog.may_be_table(n, results)
+        ]
         if not missing:
             return schema
         unlisted = yield from self._unlisted(missing, schema.postgres)

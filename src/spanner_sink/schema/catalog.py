@@ -22,6 +22,7 @@ OPTIONAL_VIEW = "synonyms"
 """Google's emulator lacks it. That is also the server whose catalog hides cascades."""
 is_name = re.compile(r"\w{1,128}(\.\w{1,128})?", re.ASCII).fullmatch
 """Every table has such a name, and only such text is ever put into a query."""
+_SYSTEM_SCHEMAS = ("information_schema", "spanner_sys", "pg_catalog")
 _TABLE = "table_schema, table_name"
 _CONSTRAINT = "constraint_schema, constraint_name"
 
@@ -29,7 +30,7 @@ _CONSTRAINT = "constraint_schema, constraint_name"
 def _select(view: str, columns: str, only: str = "TRUE", owner: str = "table_schema") -> str:
     return (
         f"SELECT {columns} FROM information_schema.{view} WHERE ({only}) "
-        f"AND LOWER({owner}) NOT IN ('information_schema', 'spanner_sys', 'pg_catalog')"
+        f"AND LOWER({owner}) NOT IN {_SYSTEM_SCHEMAS}"
     )
 
 
@@ -99,6 +100,13 @@ def with_ties(names: Collection[str], results: Results) -> set[str]:
         found |= new
         pending += new
     return found
+
+
+def may_be_table(name: str, results: Results) -> bool:
+    """For a name that is not listed as a table. A view can be read too, but never written."""
+    views = bare(row["table_name"] for row in results["tables"] if row["table_type"] == "VIEW")
+    system = name.lower().partition(".")[0] in _SYSTEM_SCHEMAS
+    return bool(is_name(name)) and not system and not bare([name]) & views
 
 
 def is_postgres(results: Results) -> bool:

@@ -167,7 +167,7 @@ class SpannerWriter(WriterBase):
         return self._is_settled(source, positions)
 
     def forget_progress(self) -> None:
-        """Flush, and delete what is recorded under the `exactly_once` name. Nothing may follow."""
+        """Flush, delete what is recorded under the `exactly_once` name, and close."""
         self._forget_progress()
 
     def close(self) -> None:

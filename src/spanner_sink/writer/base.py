@@ -199,8 +199,16 @@ class WriterBase:
     def _forget_progress(self) -> None:
         driver = self._ready().driver
         driver.flush(shut=True)
-        if driver.progress_table:
-            driver.progress_table.forget()
+        with self._opening:
+            self._closed = True
+        self._unwatch()
+        try:
+            # A summary that is still on its way would otherwise report that it has been fenced.
+            driver.fail(WriterStateError("The writer is closed"))
+            if driver.progress_table:
+                driver.progress_table.forget()
+        finally:
+            driver.stop()
 
 
 def _on_the_way_out(flush: Callable[[], None], error: BaseException | None) -> None:
