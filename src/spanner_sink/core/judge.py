@@ -142,16 +142,16 @@ def _conditions(request: Request, status: Status) -> Iterator[_Condition]:
             yield from (each for each in _of_chunk(effects, status) if len(each.positions))
 
 
-def _of_chunk(chunk: Effects, status: Status) -> Iterator[_Condition]:
-    table, schema, operation = chunk.table, chunk.schema, chunk.operation
+def _of_chunk(effects: Effects, status: Status) -> Iterator[_Condition]:
+    table, schema, operation = effects.table, effects.schema, effects.operation
 
     def keys_in(
         target: Table, index: Index | None, columns: tuple[str, ...], known: Vector
     ) -> tuple[Lookup, Vector]:
-        keys = chunk.written(columns).key.encoded(known)
-        return Lookup(target, index, keys, index.key if index else target.key), chunk.rows[known]
+        keys = effects.written(columns).key.encoded(known)
+        return Lookup(target, index, keys, index.key if index else target.key), effects.rows[known]
 
-    own_keys = partial(keys_in, table, None, table.key, chunk.written(table.key).known)
+    own_keys = partial(keys_in, table, None, table.key, effects.written(table.key).known)
     if status.code == "ALREADY_EXISTS" and operation is Operation.INSERT:
         message = f"Table {table.name} already has a row with this key"
         yield _Condition(*own_keys(), True, Cause.ROW, message)
@@ -159,9 +159,9 @@ def _of_chunk(chunk: Effects, status: Status) -> Iterator[_Condition]:
         message = f"Table {table.name} has no row with this key"
         yield _Condition(*own_keys(), False, Cause.ROW, message)
     elif status.code == "NOT_FOUND" and table.parent_required:
-        parent = chunk.lineage[-2]
+        parent = effects.lineage[-2]
         prefix = table.key[: len(parent.key)]
-        keys = keys_in(parent, None, prefix, chunk.written(prefix).known)
+        keys = keys_in(parent, None, prefix, effects.written(prefix).known)
         message = f"Parent table {parent.name} has no row for this one"
         yield _Condition(*keys, False, Cause.ROW, message)
     elif status.code == "FAILED_PRECONDITION":
@@ -171,7 +171,7 @@ def _of_chunk(chunk: Effects, status: Status) -> Iterator[_Condition]:
             # A row may refer to itself, and so supply what is not there yet.
             if parent is not table and (index or key.referenced == parent.key):
                 keys = keys_in(
-                    parent, index, key.columns, chunk.values(key.columns, nulls=False)[0]
+                    parent, index, key.columns, effects.values(key.columns, nulls=False)[0]
                 )
                 message = f"Foreign key {key.name} refers to a row that {parent.name} does not have"
                 yield _Condition(*keys, False, Cause.FOREIGN_KEY, message)

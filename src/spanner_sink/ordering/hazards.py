@@ -28,26 +28,26 @@ SETTLES = 4
 _MIXED = -1  # Stands for risks of several values, so that any REPAIR differs from one of them.
 
 
-def mark_hazards(hazards: Entries, chunk: Effects, claims: Sequence[Claim]) -> None:
-    _same_row(hazards, chunk)
-    _foreign_keys(hazards, chunk)
-    rows, table = chunk.rows, chunk.table
+def mark_hazards(hazards: Entries, effects: Effects, claims: Sequence[Claim]) -> None:
+    _same_row(hazards, effects)
+    _foreign_keys(hazards, effects)
+    rows, table = effects.rows, effects.table
     for index, values, known, contested, _ in claims:
         hazards.add(rows, unique_index(table, index), RISK, contested, value=1)
-        if chunk.overwrites(index.key):
+        if effects.overwrites(index.key):
             hazards.add(rows, unique_index(table, index), REPAIR)
         # Replayed after a lost session, the first owner's write would be refused.
-        takes = REPAIR * (not chunk.leaves_null(index.key))
-        hazards.add(rows, values, RISK | takes, known, value=chunk.row_hashes())
-        for key in chunk.schema.references(table):
+        takes = REPAIR * (not effects.leaves_null(index.key))
+        hazards.add(rows, values, RISK | takes, known, value=effects.row_hashes())
+        for key in effects.schema.references(table):
             if set(key.referenced) == set(index.key):
                 hazards.add(rows, foreign_key(key), REPAIR, contested)
-    for removal in chunk.removals:
+    for removal in effects.removals:
         if removal.declared:
             for index in unique_indexes(removal.table):
                 hazards.add(rows, unique_index(removal.table, index), REPAIR)
-            own_row = removal is chunk.removals[0]
-            hazards.add(rows, _any_row(removal.table), REPAIR, ~chunk.named if own_row else None)
+            own_row = removal is effects.removals[0]
+            hazards.add(rows, _any_row(removal.table), REPAIR, ~effects.named if own_row else None)
 
 
 def mark_conflicts(hazards: Entries, conflicts: Locks) -> None:
@@ -67,65 +67,67 @@ def _any_parent(key: ForeignKey) -> int:
     return label("any parent", key.table, key.name)
 
 
-def _unlike_any(chunk: Effects) -> Vector:
-    return (chunk.rows + 2).astype(np.uint64)
+def _unlike_any(effects: Effects) -> Vector:
+    return (effects.rows + 2).astype(np.uint64)
 
 
-def _same_row(hazards: Entries, chunk: Effects) -> None:
+def _same_row(hazards: Entries, effects: Effects) -> None:
     """A later mutation of a row hides what was wrong with an earlier one."""
-    rows, table, operation = chunk.rows, chunk.table, chunk.operation
+    rows, table, operation = effects.rows, effects.table, effects.operation
 
     def mark(topic: str, flags: int, value: Vector | int = 0, only: Vector | None = None) -> None:
-        hazards.add(rows, mix(chunk.row_hashes(), np.uint64(label(topic))), flags, only, value)
+        hazards.add(rows, mix(effects.row_hashes(), np.uint64(label(topic))), flags, only, value)
 
-    unlike_any = _unlike_any(chunk)
+    unlike_any = _unlike_any(effects)
     checked = table.has_checks
     for key in table.foreign_keys:
-        if chunk.deletes:
+        if effects.deletes:
             mark(key.name, REPAIR)
-        elif chunk.sets(key.columns):
+        elif effects.sets(key.columns):
             checked = True
-            values = chunk.hashes(key.columns, *referenced(key))
-            _, unknown = chunk.values(key.columns, nulls=False)
+            values = effects.hashes(key.columns, *referenced(key))
+            _, unknown = effects.values(key.columns, nulls=False)
             mark(key.name, RISK | REPAIR, np.where(unknown, unlike_any, values))
     if table.has_checks:
         # Writes of the same columns may share a commit: whichever fails, the last one stands.
-        form = chunk.chunk.shape.form
+        form = effects.chunk.shape.form
         columns = unlike_any if form.sparse else label(*map(str, form))
-        mark("check", REPAIR | RISK * (not chunk.deletes), columns)
-    if checked and not chunk.deletes:
+        mark("check", REPAIR | RISK * (not effects.deletes), columns)
+    if checked and not effects.deletes:
         hazards.add(rows, _any_row(table), RISK, value=1)
         hazards.add(
-            rows, _any_row(table), REPAIR, ~chunk.named & (operation is not Operation.INSERT)
+            rows, _any_row(table), REPAIR, ~effects.named & (operation is not Operation.INSERT)
         )
 
     # With a commit timestamp in the key, two upserts are two rows only in two commits.
-    stamped = chunk.written(table.key).key.has_commit_timestamp()
+    stamped = effects.written(table.key).key.has_commit_timestamp()
     if operation is Operation.INSERT:
-        mark("insert", RISK | REPAIR, unlike_any, chunk.named)
+        mark("insert", RISK | REPAIR, unlike_any, effects.named)
     mark("stamp", RISK | REPAIR, unlike_any, stamped)
-    if any(key.cascade or chunk.schema.hides_cascades for key in chunk.schema.references(table)):
-        mark("cascade", RISK | REPAIR, int(chunk.deletes), chunk.named)
-    if chunk.schema.children(table) and chunk.removals:
+    if any(
+        key.cascade or effects.schema.hides_cascades for key in effects.schema.references(table)
+    ):
+        mark("cascade", RISK | REPAIR, int(effects.deletes), effects.named)
+    if effects.schema.children(table) and effects.removals:
         # Replayed after a lost session, this would be refused for the children written after it.
         mark("removal", REPAIR)
-    elif chunk.schema.children(table):
+    elif effects.schema.children(table):
         mark("removal", RISK, 1)
 
 
-def _foreign_keys(hazards: Entries, chunk: Effects) -> None:
-    rows, table, schema = chunk.rows, chunk.table, chunk.schema
+def _foreign_keys(hazards: Entries, effects: Effects) -> None:
+    rows, table, schema = effects.rows, effects.table, effects.schema
     for key in table.foreign_keys:
-        known, unknown = chunk.values(key.columns, nulls=False)
-        hazards.add(rows, chunk.hashes(key.columns, *referenced(key)), RISK, known, value=1)
+        known, unknown = effects.values(key.columns, nulls=False)
+        hazards.add(rows, effects.hashes(key.columns, *referenced(key)), RISK, known, value=1)
         hazards.add(rows, _any_parent(key), RISK, unknown, value=1)
-        if chunk.overwrites(key.columns):
+        if effects.overwrites(key.columns):
             hazards.add(rows, foreign_key(key), REPAIR)
 
     for key in schema.references(table):
-        known, unknown = chunk.values(key.referenced, nulls=False)
-        values = chunk.hashes(key.referenced, *referenced(key))
-        sets = chunk.sets(key.referenced)
+        known, unknown = effects.values(key.referenced, nulls=False)
+        values = effects.hashes(key.referenced, *referenced(key))
+        sets = effects.sets(key.referenced)
         if sets:
             hazards.add(rows, _any_parent(key), REPAIR)
             hazards.add(rows, _any_row(schema.table(key.table)), REPAIR, unknown)
@@ -134,16 +136,16 @@ def _foreign_keys(hazards: Entries, chunk: Effects) -> None:
             hazards.add(rows, foreign_key(key), REPAIR * sets)
             continue
         # The referenced value can change, stranding its children, and change back.
-        overwrites = chunk.overwrites(key.referenced)
+        overwrites = effects.overwrites(key.referenced)
         hazards.add(rows, values, REPAIR, known)
         hazards.add(rows, foreign_key(key), RISK * overwrites, value=1)
-        own_value = mix(chunk.row_hashes(), np.uint64(foreign_key(key)))
-        values = np.where(unknown, _unlike_any(chunk), values)
+        own_value = mix(effects.row_hashes(), np.uint64(foreign_key(key)))
+        values = np.where(unknown, _unlike_any(effects), values)
         hazards.add(rows, own_value, RISK * overwrites | REPAIR * sets, value=values)
 
-    for removal in chunk.removals:
+    for removal in effects.removals:
         # A replaced row is back before anything is checked.
-        if removal.declared and (chunk.deletes or removal is not chunk.removals[0]):
+        if removal.declared and (effects.deletes or removal is not effects.removals[0]):
             for key in schema.references(removal.table):
                 hazards.add(rows, foreign_key(key), RISK, value=1)
                 hazards.add(rows, _any_parent(key), RISK, value=1)

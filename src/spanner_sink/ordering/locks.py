@@ -40,35 +40,37 @@ def _family(schema: Schema, table: Table) -> int:
     return label("family", schema.lineage(table)[0].name)
 
 
-def take_locks(locks: Entries, chunk: Effects, claims: Sequence[Claim]) -> None:
-    rows, table, schema = chunk.rows, chunk.table, chunk.schema
+def take_locks(locks: Entries, effects: Effects, claims: Sequence[Claim]) -> None:
+    rows, table, schema = effects.rows, effects.table, effects.schema
     locks.add(rows, EVERYTHING, SHARED)
     locks.add(rows, _family(schema, table), SHARED)
-    locks.add(rows, _family(schema, table), EXCLUSIVE, ~chunk.named)
-    for each in chunk.lineage:
-        locks.add(rows, chunk.row_hashes(each), EXCLUSIVE if each is table else SHARED, chunk.named)
+    locks.add(rows, _family(schema, table), EXCLUSIVE, ~effects.named)
+    for each in effects.lineage:
+        locks.add(
+            rows, effects.row_hashes(each), EXCLUSIVE if each is table else SHARED, effects.named
+        )
 
     for key in table.foreign_keys:
-        if chunk.sets(key.columns):
-            known, unknown = chunk.values(key.columns, nulls=False)
+        if effects.sets(key.columns):
+            known, unknown = effects.values(key.columns, nulls=False)
             locks.add(rows, foreign_key(key), SHARED)
             locks.add(rows, foreign_key(key), EXCLUSIVE, unknown)
-            locks.add(rows, chunk.hashes(key.columns, *referenced(key)), SHARED, known)
+            locks.add(rows, effects.hashes(key.columns, *referenced(key)), SHARED, known)
 
     for key in schema.references(table):
-        if chunk.sets(key.referenced):
-            known, unknown = chunk.values(key.referenced, nulls=False)
-            locks.add(rows, foreign_key(key), int(chunk.overwrites(key.referenced)))
+        if effects.sets(key.referenced):
+            known, unknown = effects.values(key.referenced, nulls=False)
+            locks.add(rows, foreign_key(key), int(effects.overwrites(key.referenced)))
             locks.add(rows, foreign_key(key), EXCLUSIVE, unknown)
-            locks.add(rows, chunk.hashes(key.referenced, *referenced(key)), EXCLUSIVE, known)
+            locks.add(rows, effects.hashes(key.referenced, *referenced(key)), EXCLUSIVE, known)
 
     for index, values, known, contested, opaque in claims:
-        if chunk.sets(index.key):
+        if effects.sets(index.key):
             locks.add(rows, unique_index(table, index), SHARED)
             locks.add(rows, unique_index(table, index), EXCLUSIVE, contested | opaque)
             locks.add(rows, values, EXCLUSIVE, known)
 
-    for removal in chunk.removals:
+    for removal in effects.removals:
         if not removal.direct:
             locks.add(rows, _family(schema, removal.table), EXCLUSIVE)
         for key in schema.references(removal.table):

@@ -74,14 +74,16 @@ class Claim(NamedTuple):
 class IndexWrites:
     """All that one window writes under one unique index."""
 
-    def __init__(self, index: Index, chunks: Sequence[Effects]) -> None:
-        self._index, self._table, self._schema = index, chunks[0].table, chunks[0].schema
+    def __init__(self, index: Index, all_effects: Sequence[Effects]) -> None:
+        self._index, self._table, self._schema = index, all_effects[0].table, all_effects[0].schema
         table = self._table
         columns = [*map(table.column, index.key)]
         self._computed = any(c.generated or c.allows_commit_timestamp for c in columns)
-        self._parts = [(c, *c.values(index.key, nulls=not index.null_filtered)) for c in chunks]
-        values = [self._values(chunk)[known] for chunk, known, _ in self._parts]
-        rows = [_owners(chunk)[known] for chunk, known, _ in self._parts]
+        self._parts = [
+            (c, *c.values(index.key, nulls=not index.null_filtered)) for c in all_effects
+        ]
+        values = [self._values(effects)[known] for effects, known, _ in self._parts]
+        rows = [_owners(effects)[known] for effects, known, _ in self._parts]
         # A write of part of a value may make up any value at all, so while one is pending every
         # value is contested. That is recorded as a value of its own, which every window lists.
         self._anything = np.full(1, label("any value", table.name, index.name), np.uint64)
@@ -93,7 +95,7 @@ class IndexWrites:
 
     def lookup(self) -> Lookup | None:
         index, table = self._index, self._table
-        keys = [chunk.written(index.key).key.encoded(known) for chunk, known, _ in self._parts]
+        keys = [effects.written(index.key).key.encoded(known) for effects, known, _ in self._parts]
         columns = list(dict.fromkeys([*index.key, *table.key]))
         return (
             Lookup(table, index, pa.concat_arrays(keys), columns) if any(map(len, keys)) else None
@@ -104,15 +106,15 @@ class IndexWrites:
         for other in (*pending, *([self._holders(found)] if found else ())):
             disputed |= self.owners.disputed_by(other)
         shared = self.owners.values[disputed]
-        for chunk, known, unknown in self._parts:
-            values = self._values(chunk)
+        for effects, known, unknown in self._parts:
+            values = self._values(effects)
             taken = np.isin(values, shared) | (self._anything[0] in shared)
             contested = known & taken | unknown & (not self._computed)
             opaque = unknown & self._computed | known & (found is None)
-            yield chunk, Claim(self._index, values, known, contested, opaque)
+            yield effects, Claim(self._index, values, known, contested, opaque)
 
-    def _values(self, chunk: Effects) -> Vector:
-        return chunk.hashes(self._index.key, "unique", self._table.name, self._index.name)
+    def _values(self, effects: Effects) -> Vector:
+        return effects.hashes(self._index.key, "unique", self._table.name, self._index.name)
 
     def _holders(self, found: Mapping[str, pa.Array]) -> Owners:
         table, index = self._table, self._index
@@ -124,15 +126,15 @@ class IndexWrites:
         return Owners.of(hashes, rows.hashes("row", table.name))
 
 
-def index_writes(chunks: Sequence[Effects]) -> list[IndexWrites]:
+def index_writes(all_effects: Sequence[Effects]) -> list[IndexWrites]:
     writers: dict[tuple[str, Index], list[Effects]] = defaultdict(list)
-    for chunk in chunks:
-        for index in unique_indexes(chunk.table):
-            writers[chunk.table.name, index].append(chunk)
+    for effects in all_effects:
+        for index in unique_indexes(effects.table):
+            writers[effects.table.name, index].append(effects)
     return [IndexWrites(index, some) for (_, index), some in writers.items()]
 
 
-def _owners(chunk: Effects) -> Vector:
+def _owners(effects: Effects) -> Vector:
     """A row that cannot be named is unlike every other."""
-    unlike_any = (chunk.chunk.given.sequence + 1).astype(np.uint64)
-    return np.where(chunk.named, chunk.row_hashes(), unlike_any)
+    unlike_any = (effects.chunk.given.sequence + 1).astype(np.uint64)
+    return np.where(effects.named, effects.row_hashes(), unlike_any)
