@@ -3,6 +3,7 @@
 On a TaskManager it runs one subtask. On the client it plans an INSERT, or answers for a catalog.
 """
 
+import gc
 import json
 import logging
 import os
@@ -45,6 +46,10 @@ class _Worker:
             threading.Thread(target=self._beat, daemon=True).start()
             self._task = open_task(task, Subtask(self._pipe, self._restored, **arguments))
             self._restored.check_all_taken()
+            # A batch is thousands of objects that die together. Left at its defaults, the
+            # collector takes as long over them as a serializer does.
+            gc.freeze()
+            gc.set_threshold(100_000)
         elif command == "tick":
             self._task.tick()
         elif command == "plan":
