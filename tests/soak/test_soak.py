@@ -60,7 +60,11 @@ def soak(local, count, pause):
     items = [(key, *item) for key, row in expected for item in sorted(row[1].items())]
     assert local.rows("Items") == items
     assert local.query("SELECT COUNT(*) FROM Log") == [(count // 20,)]
-    assert report["received"] == count == report["written"] + report["refused"]
+    pairs = range(0, count, workload.PAIR_EVERY)
+    good = [number for number in pairs if number % workload.BAD_PAIR_EVERY]
+    assert local.rows("Pairs") == [(number, side) for number in good for side in (0, 1)]
+    assert report["pairs"] == [len(good), len(pairs) - len(good)]
+    assert report["received"] == count + 2 * len(pairs) == report["written"] + report["refused"]
     assert set(report.pop("blamed")) <= bad
     assert report["refused"] >= len(bad)
     return report, happened

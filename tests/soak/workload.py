@@ -4,6 +4,7 @@ import json
 import os
 import random
 import sys
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 
@@ -14,8 +15,10 @@ CREATE TABLE Accounts (Id INT64 NOT NULL, Version INT64, Note STRING(MAX)) PRIMA
 CREATE TABLE Items (Id INT64 NOT NULL, Slot INT64 NOT NULL, Version INT64) PRIMARY KEY (Id, Slot),
     INTERLEAVE IN PARENT Accounts ON DELETE CASCADE;
 CREATE TABLE Log (Version INT64 NOT NULL) PRIMARY KEY (Version);
+CREATE TABLE Pairs (Id INT64, Side INT64, CHECK (Side < 2)) PRIMARY KEY (Id, Side);
 """
 ACCOUNTS = 20_000
+PAIR_EVERY, BAD_PAIR_EVERY = 500, 20_000
 
 
 def mutations(count, accounts):
@@ -55,8 +58,14 @@ def mutations(count, accounts):
             yield Mutation.delete("Items", (key, version % 4)), False
 
 
+def pair(number):
+    """A group. Now and then its second member is bad, so that the first must not be written."""
+    sides = 0, 1 if number % BAD_PAIR_EVERY else 2
+    return [Mutation.insert_or_update("Pairs", {"Id": number, "Side": side}) for side in sides]
+
+
 def main(database, endpoint, count):
-    samples, blamed = [], []
+    samples, blamed, answers = [], [], Counter()
 
     def on_failure(failure):
         if not failure.possible_replay:
@@ -68,12 +77,16 @@ def main(database, endpoint, count):
     connection = {"emulator_endpoint": endpoint, "options": options, "on_failure": on_failure}
     with SpannerWriter(database, **connection) as writer:
         for number, (mutation, _) in enumerate(mutations(count, {})):
-            writer.write(mutation)
+            writer.write(mutation, position=number)
+            if number % PAIR_EVERY == 0:
+                future = writer.submit(*pair(number))
+                future.add_done_callback(lambda done: answers.update([not done.exception()]))
             if number % (count // 50) == 0:
                 pages = int(Path("/proc/self/statm").read_text().split()[1])
                 megabytes = pages * os.sysconf("SC_PAGE_SIZE") >> 20
                 samples.append((megabytes, len(os.listdir("/proc/self/task"))))
-    json.dump({"samples": samples, "blamed": blamed, **asdict(writer.metrics())}, sys.stdout)
+    report = {"samples": samples, "blamed": blamed, "pairs": [answers[True], answers[False]]}
+    json.dump(report | asdict(writer.metrics()), sys.stdout)
 
 
 if __name__ == "__main__":
