@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spanner_sink.files import checkpoints, load, plan
+from spanner_sink.files import checkpoints, parts, plan
 from spanner_sink.files.formats import Bounds
 from tests.files.support import as_parquet, put, quick
 from tests.helpers import rows_of, writes
@@ -38,23 +38,23 @@ def test_every_row_is_in_one_lane_and_no_key_in_two(files, ordered):
 
 
 @pytest.fixture
-def parts(monkeypatch):
+def sorted_parts(monkeypatch):
     monkeypatch.setattr(plan, "LEAST_LANE_ROWS", 1)
-    monkeypatch.setattr(load, "_TURN_ROWS", 10)
+    monkeypatch.setattr(parts, "_TURN_ROWS", 10)
     monkeypatch.setattr(checkpoints.Checkpoints, "due", True)
     for start in (0, 120):
         table = pa.table({"Id": range(start, start + 120)})
         put({f"items/part-{start}.parquet": as_parquet(table, row_group_size=20)})
 
 
-@pytest.mark.usefixtures("parts")
+@pytest.mark.usefixtures("sorted_parts")
 def test_the_first_commits_are_spread_over_the_keys(embedded):
     embedded.load("items")
     starts = [int(rows_of(request)[0][0]) for request in writes(embedded.local)]
     assert starts[:7] == [0, 40, 80, 120, 160, 200, 10]
 
 
-@pytest.mark.usefixtures("parts")
+@pytest.mark.usefixtures("sorted_parts")
 def test_every_lane_resumes_where_it_stopped(embedded):
     embedded.local.faults.next("Commit", 8).delay(0)
     embedded.local.faults.next("Commit").lose_reply("PERMISSION_DENIED")

@@ -80,10 +80,12 @@ class Inputs:
         }
         return names | {_new_name(name, postgres) for name in names for postgres in (False, True)}
 
-    def table_names(self, schema: Schema, *, postgres: bool) -> list[str]:
+    def table_names(self, schema: Schema) -> list[str]:
         """For each source. A directory is one table unless its files are named after tables."""
         if self.table is not None:
             return [self.table] * len(self.sources)
+
+        postgres = schema.postgres
 
         def existing(names: list[str]) -> str | None:
             spellings = (each for name in names for each in (name, _new_name(name, postgres)))

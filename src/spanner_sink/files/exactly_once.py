@@ -46,6 +46,7 @@ class Marks:
 
     def __init__(self, writer: SpannerWriter) -> None:
         self._writer = writer
+        self._begun: list[str] = []
 
     def has(self, label: str, event: str) -> bool:
         return self._writer.last_settled(f"{label} {event}") >= 0
@@ -61,7 +62,16 @@ class Marks:
             )
         return max(0, self._writer.resume_position(label) - 1)
 
-    def record(self, labels: Iterable[str], event: str) -> None:
+    def begin(self, labels: list[str]) -> None:
+        self._record(labels, "began")
+        self._begun += labels
+
+    def end(self) -> None:
+        """Call when every record of the files begun so far is settled."""
+        self._record(self._begun, "ended")
+        self._begun = []
+
+    def _record(self, labels: Iterable[str], event: str) -> None:
         """Returns once it is in the database."""
         marks = []
         for label in labels:

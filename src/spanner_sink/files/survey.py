@@ -20,7 +20,6 @@ from spanner_sink.files.target import find_column
 from spanner_sink.files.text.json_text import Number
 from spanner_sink.files.values import cells
 from spanner_sink.files.values.base import blanked
-from spanner_sink.rpc.client import Client
 from spanner_sink.schema import ColumnType, Schema, Table
 
 
@@ -111,12 +110,10 @@ class _Sampler:
         return self._survey.table(name, key, postgres=postgres)
 
 
-def survey(
-    inputs: Inputs, choices: Choices, schema: Schema, postgres: bool, notes: Counter[str]
-) -> list[Table]:
+def survey(inputs: Inputs, choices: Choices, schema: Schema, notes: Counter[str]) -> list[Table]:
     """The tables that `--create` makes, and the columns that `--add-columns` adds."""
     settings, samplers = choices.settings, {}
-    names = inputs.table_names(schema, postgres=postgres)
+    names = inputs.table_names(schema)
     choices.tables = set(names)
     for source, name in zip(inputs.sources, names, strict=True):
         existing = schema.find(name)
@@ -124,7 +121,7 @@ def survey(
             continue  # Such a format adds columns as it meets them.
         if settings.add_columns if existing else settings.create:
             if name.lower() not in samplers:
-                samplers[name.lower()] = _Sampler(name, existing, choices, postgres)
+                samplers[name.lower()] = _Sampler(name, existing, choices, schema.postgres)
             inputs.copy_pipe(source)
             samplers[name.lower()].read(source)
     known = {"", *(name.lower() for name in names)}
@@ -146,28 +143,9 @@ def define_tables(
     notes = Counter() if notes is None else notes
     choices = Choices(replace(settings, create=True))
     with closing(Inputs(locations, settings, table, notes)) as inputs:
-        tables = survey(inputs, choices, Schema([]), postgres, notes)
+        tables = survey(inputs, choices, Schema([], postgres=postgres), notes)
     if not tables:
         raise InputError("The files name no columns")
     if complaint := choices.unused():
         raise InputError(complaint)
     return tables
-
-
-def change_schema(
-    client: Client, schema: Schema, tables: list[Table], dry_run: bool, notes: Counter[str]
-) -> Schema:
-    """Makes what `survey` found missing, or in a dry run says how it would."""
-    if not tables:
-        return schema
-    if dry_run:
-        for statement in ddl.plan(client, tables, create=True, add_columns=True):
-            notes[f"A real load would run {statement}"] = 0
-        return schema
-    ddl.apply(client, tables, create=True, add_columns=True)
-    for table in tables:
-        if schema.find(table.name):
-            notes[f"Added to {table.name}: {', '.join(each.name for each in table.columns)}"] = 0
-        else:
-            notes[f"Created table {table.name}"] = 0
-    return client.schema({table.name for table in (*schema, *tables)})
