@@ -35,6 +35,14 @@ def test_the_printed_schema_takes_the_file(orders, dialect):
         assert sorted(local.rows("orders", ["id", "zip"])) == [(1, "10115"), (2, "02134")]
 
 
+def test_what_postgresql_prints_keeps_its_type(tmp_path):
+    rows = ["ok\ttags\tsizes\traw", 't\t{007,"b c"}\t{1,NULL}\t\\\\x00ff', "f\t{}\t{2.5}\t\\N"]
+    (path := tmp_path / "t.tsv").write_text("\n".join(rows) + "\n")
+    printed = run("schema", path, "--style", "postgres", "--header").out
+    for column in ("ok` BOOL", "tags` ARRAY<STRING(MAX)>", "sizes` ARRAY<NUMERIC>", "raw` BYTES"):
+        assert column in printed
+
+
 @pytest.mark.parametrize("dialect", ["GoogleSQL", "PostgreSQL"])
 def test_check_passes(dialect):
     ddl = KV if dialect == "GoogleSQL" else "CREATE TABLE t (id bigint PRIMARY KEY, v bigint)"
