@@ -1,25 +1,42 @@
-"""A Debezium changelog leaves the table as its source was, and nothing is guessed."""
+"""The loader's part in reading Debezium events: files, flags, lines and resuming."""
 
-import base64
-from datetime import UTC, date, datetime
+import json
 from decimal import Decimal
 
-from tests.files.support import KEEP, json_lines, letters
+import pytest
 
-UNAVAILABLE = "__debezium_unavailable_value"
+from tests.debezium.expected import differences
+from tests.debezium.support import EVENTS, UNAVAILABLE, event, real
+from tests.files.support import KEEP, Database, letters
+
+FORMAT = ("--format", "debezium")
 
 
-def event(op, before=None, after=None, table="source"):
-    return {"before": before, "after": after, "op": op, "source": {"table": table}}
-
-
-def load(db, table, *events, flags=(), code=0):
-    files = {f"{table}.json": json_lines(*events)}
-    return db.load(files, "--format", "debezium", *flags, code=code)
+def load(db, name, *events, flags=(), code=0):
+    return db.load({f"{name}.json": "".join(f"{e}\n" for e in events)}, *FORMAT, *flags, code=code)
 
 
 def person(number, name="a", note=None):
     return {"id": number, "name": name, "note": note}
+
+
+@pytest.mark.parametrize("identity", ["default-identity", "full-identity"])
+@pytest.mark.parametrize("layout", ["a file a table", "one file"])
+def test_a_real_shop_ends_as_postgresql_did_however_often_it_is_loaded(
+    local_spanner, identity, layout
+):
+    local = local_spanner((EVENTS / "spanner-shop.sql").read_text())
+    tables = ("order_lines", "orders", "customers")
+    files = [EVENTS / identity / f"{table}.json" for table in tables]
+    if layout == "one file":
+        files = {"shop.json": b"\n".join(e for t in tables for e in real(f"{identity}/{t}"))}
+    lines = (EVENTS / "shop-expected.jsonl").read_text().splitlines()
+    expected = [json.loads(line, parse_float=Decimal) for line in lines]
+    for _ in range(2):
+        Database(local).load(files, *FORMAT)
+        for table in tables:
+            rows = [each["row"] for each in expected if each["table"] == table]
+            assert differences(local, table, rows, documents=["prefs"]) == ([], [])
 
 
 def test_changes_apply_in_order(db):
@@ -31,14 +48,12 @@ def test_changes_apply_in_order(db):
         *(event("c", after=person(number)) for number in (1, 2, 3)),
         event("u", after=person(1, "b")),
         event("d", before={"id": 2, "name": None}),
-        None,
-        {"schema": None, "payload": None},
-        {"payload": event("u", person(3), person(4, "moved"))},
+        "null",
+        "",
+        event("u", person(3), person(4, "moved")),
     )
-    assert result.counts == (11, 9, 0, 2)
+    assert (result.summary["read"], result.summary["refused"]) == (10, 0)
     assert db.rows("People", "Id,Name") == [(1, "b"), (4, "moved")]
-    load(db, "people", event("d", before={"id": 1}))
-    assert db.rows("People", "Id") == [(4,)]
 
 
 def test_an_update_does_not_cascade_to_children(db):
@@ -47,78 +62,61 @@ def test_an_update_does_not_cascade_to_children(db):
     assert db.rows("Pets") == [(1, 1)]
 
 
-def test_an_unavailable_value_is_left_as_it_is(db):
-    load(
-        db,
-        "people",
-        *(event("c", after=person(number, "a", "long")) for number in (1, 2, 3)),
-        event("u", after=person(1, "b", UNAVAILABLE)),
-        event("u", after=person(2, UNAVAILABLE, "new")),
-        event("u", person(3), person(4, "b", UNAVAILABLE)),
-        event("d", before={"id": None}),
-        event("x"),
-        [],
-        flags=KEEP,
-        code=3,
+def test_bad_events_are_refused_by_line(db):
+    events = event("c", after=person(1)), "", event("d", before={"id": None}), "[]"
+    load(db, "people", *events, event("c", after=person(2, "far too long")), flags=KEEP, code=3)
+    assert [(each.position, each.column) for each in letters()] == [
+        (3, None),
+        (4, None),
+        (5, "Name"),
+    ]
+    assert letters()[1].input == "[]"
+
+
+def test_flags_reach_the_decoder(db):
+    row = {"no": 1, "Amount": "1234", "Seen": 0, "Data": "00ff", "Day": 86_400_000, "secret": 1}
+    events = event("c", after=row, table="goods"), event("c", after=row, table="audit")
+    flags = ["--decimal-strings", "--epoch-unit", "ms", "--binary", "hex", "--key", "no"]
+    flags += ["--rename", "no=Id", "--exclude", "secret", "--debezium", "types=goods.Day=Timestamp"]
+    flags += ["--debezium", "tables=goods=Items", "--debezium", "tables=audit="]
+    assert load(db, "all", *events, flags=flags).counts == (2, 1, 0, 1)
+    [(amount, seen, data, day)] = db.rows("Items", "Amount,Seen,Data,Day")
+    assert (amount, seen.timestamp(), data, str(day)) == (1234, 0, b"\0\xff", "1970-01-02")
+
+
+def test_a_new_column_is_added_on_request_but_not_in_a_dry_run(embedded):
+    message = event("c", after=person(1) | {"age": 7})
+    assert (
+        "line 1: Source table T has a column 'age'" in load(embedded, "people", message, code=1).err
     )
-    assert db.rows("People", "Name,Note") == [("b", "long"), ("a", "new"), ("a", "long")]
-    assert [each.position for each in letters()] == [6, 7, 8, 9]
+    load(embedded, "people", message, flags=["--add-columns", "--dry-run"])
+    load(embedded, "people", message, code=1)
+    load(embedded, "people", message, flags=["--add-columns"])
+    assert embedded.rows("People", "age") == [(7,)]
 
 
-def test_a_schema_tells_the_encodings(db):
-    fields = [
-        {"field": "Id", "type": "int64"},
-        {"field": "Name", "name": "io.debezium.time.MicroTime"},
-        {"field": "Day", "name": "io.debezium.time.Date"},
-        {"field": "Seen", "name": "io.debezium.time.MicroTimestamp"},
-        {"field": "Ratio", "name": "io.debezium.data.VariableScaleDecimal"},
-        {"field": "Doc", "name": "io.debezium.data.Json"},
-        {"field": "Tags", "type": "array", "items": {"name": "io.debezium.time.Date"}},
-        {
-            "field": "Amount",
-            "name": "org.apache.kafka.connect.data.Decimal",
-            "parameters": {"scale": "9"},
-        },
-    ]
-    unscaled = (1 - 10**38).to_bytes(16, signed=True)
-    row = {
-        "Id": 1,
-        "Name": 3_723_500_000,
-        "Day": -1,
-        "Seen": 1_709_547_630_000_001,
-        "Ratio": {"scale": 2, "value": "AJY="},
-        "Doc": '{"a":1}',
-        "Tags": [1],
-        "Amount": base64.b64encode(unscaled).decode(),
+def test_a_file_named_after_a_table_holds_one_source_table(db):
+    first, second = event("c", after=person(1)), event("c", after=person(2), table="other")
+    assert "line 2: changes of a second" in load(db, "people", first, second, code=1).err
+    assert db.rows("People") == []
+    db.load({"a.json": first, "b.json": second}, *FORMAT, "--table", "People")
+    assert db.rows("People", "Id") == [(1,), (2,)]
+
+
+def test_a_key_change_may_span_two_files(db):
+    files = {
+        "a.json": f"{event('c', after=person(1, 'a', 'long'))}\n{event('d', {'id': 1}, lsn=1)}",
+        "b.json": event("c", after=person(2, "a", UNAVAILABLE), lsn=1),
     }
-    schema = {"fields": [{"field": "after", "fields": fields}]}
-    load(db, "items", {"schema": schema, "payload": event("c", after=row)})
-    assert db.rows("Items", ",".join(row)) == [
-        (
-            *(1, "01:02:03.5", date(1969, 12, 31), datetime(2024, 3, 4, 10, 20, 30, 1, UTC), 1.5),
-            *('{"a":1}', ["1970-01-02"], Decimal("-" + "9" * 29 + "." + "9" * 9)),
-        )
-    ]
+    db.load(files, *FORMAT, "--table", "People")
+    assert db.rows("People", "Id,Note") == [(2, "long")]
 
 
-def test_without_a_schema_units_and_scales_must_be_given(db):
-    events = [
-        event("c", after={"Id": 1, "Amount": "1234", "Seen": None}),
-        event("c", after={"Id": 2, "Amount": "1.5", "Seen": 1_709_547_630_000}),
-    ]
-    load(db, "items", *events, flags=KEEP, code=3)
-    decimal, timestamp = letters()
-    assert "--decimal-strings" in decimal.reason
-    assert "--epoch-unit" in timestamp.reason
-    load(db, "items", *events, flags=["--decimal-strings", "--epoch-unit", "ms"])
-    assert db.rows("Items", "Amount,Seen") == [
-        (1234, None),
-        (Decimal("1.5"), datetime(2024, 3, 4, 10, 20, 30, 0, UTC)),
-    ]
-
-
-def test_another_tables_events_are_never_applied(db):
-    db.load({"people.csv": "Id,Name\n1,a"})
-    events = event("c", after=person(2)), event("t", table="other")
-    assert "line 2: changes of a second" in load(db, "people", *events, code=1).err
-    assert db.rows("People", "Id") == [(1,)]
+@pytest.mark.parametrize("flag", ["--dry-run", "--exactly-once"])
+def test_events_that_are_not_written_raise_no_doubt_about_the_key(embedded, flag):
+    embedded.load({"people.csv": "Id,Name\n1,a"})
+    pet = {"id": 1, "pet": 0}
+    events = event("c", after=pet), event("u", after=pet), event("d", pet)
+    for _ in range(2):
+        load(embedded, "pets", *events, flags=[flag])
+    assert embedded.rows("Pets") == []

@@ -27,7 +27,7 @@ class Debezium:
         types: for `table.column`, a logical type such as `MicroTimestamp` or `Decimal(2)`, in
             place of what the event's schema says. `Plain` takes the value as it stands.
         ignore_unknown_columns: leave out source columns that the Spanner table lacks.
-        add_columns: add those columns to the Spanner table instead.
+        add_columns: add those columns to the Spanner table instead. It wins if both are set.
         binary: the connector's `binary.handling.mode`; its default, `bytes`, is `base64` here.
         decimal_strings: whether the connector's `decimal.handling.mode` is `string`.
         epoch_unit: what a number bound for a TIMESTAMP counts, where no schema says.
@@ -50,8 +50,6 @@ class Debezium:
         for name, allowed in (("binary", BINARY_MODES), ("epoch_unit", EPOCH_UNITS)):
             if getattr(self, name) not in (None, *allowed):
                 raise ConfigurationError(f"{name} must be one of {', '.join(allowed)}")
-        if self.add_columns and self.ignore_unknown_columns:
-            raise ConfigurationError("Unknown columns can be added or ignored, but not both")
         if not self.placeholder:
             raise ConfigurationError("placeholder cannot be empty")
         for name, key in self.keys.items():

@@ -9,6 +9,7 @@ whether a create will follow, so the row's large values are read and kept until 
 
 import json
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -34,7 +35,8 @@ class _Deleted(NamedTuple):
 class DebeziumSink:
     """Writes the events of any number of source tables. One thread may use it at a time.
 
-    All events of one source table must come to one sink, each row's in order.
+    All events of one source table must come to one sink, each row's in order. Give it
+    `dry_run` if the replica has that.
     """
 
     unit = "position"
@@ -46,9 +48,13 @@ class DebeziumSink:
         settings: Debezium | None = None,
         *,
         rename: Rename = lambda table, column: column,
+        dry_run: bool = False,
     ) -> None:
-        self._replica = replica
-        self._decoder = Decoder(Context(settings or Debezium(), replica, rename))
+        settings = settings or Debezium()
+        if dry_run and settings.add_columns:
+            settings = replace(settings, add_columns=False, ignore_unknown_columns=True)
+        self._replica, self._dry_run = replica, dry_run
+        self._decoder = Decoder(Context(settings, replica, rename))
         self._source_keys: dict[str, tuple[str, ...]] = {}
         self._deleted: dict[str, _Deleted] = {}
         self._waiting: dict[str, Callable[..., None]] = {}
@@ -92,7 +98,7 @@ class DebeziumSink:
             check = KeyCheck(self._replica, (each for each in changes if isinstance(each, Change)))
             for at, (change, position) in enumerate(zip(changes, numbers, strict=True)):
                 if isinstance(change, Change):
-                    if change.doubtful and not change.fault:
+                    if change.doubtful and not change.fault and self._is_written(source, position):
                         check.check(change)
                     self._apply(change, following.get(at), source, position)
                 elif change is None:
@@ -126,6 +132,12 @@ class DebeziumSink:
             for table, each in failure_json.decode_value(state["deleted"]).items():
                 if keep is None or keep(_Deleted(*each).position):
                     self._deleted[table] = _Deleted(*each)
+
+    def _is_written(self, source: str | None, position: int | None) -> bool:
+        """Whether this run writes the event. If not, the stored rows say nothing about it."""
+        if self._replica.exactly_once and position is not None:
+            return not (self._dry_run or self._replica.is_settled(source, [position])[0])
+        return not self._dry_run
 
     def _apply(
         self, change: Change, following: Change | None, source: str | None, position: int | None

@@ -94,7 +94,8 @@ class Target:
     ) -> tuple[dict[str, Column], list[str]]:
         """Each field's column; and the fields to add once a value tells their type."""
         untyped: list[str] = []
-        if not self._settings.ignore_unknown_columns and self._unknown(fields):
+        ignores = self._settings.ignore_unknown_columns and not self._settings.add_columns
+        if not ignores and self._unknown(fields):
             untyped = self._grow(fields, row)
         matched = {name: column for name in fields if (column := self._find(name))}
         columns = [column.name for column in matched.values()]
