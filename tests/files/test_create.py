@@ -82,6 +82,7 @@ def test_mistakes_make_no_table_and_a_pipe_is_read_twice():
             ("a,b\n", ["--key", "c"], "'c'"),
             ("a,b\n", ["--key", "u=a"], "--key names table u"),
             ("a,b\n", ["--exclude", "c"], "--exclude names c"),
+            ("a,b\n1,NULL\n", [], "--null 'NULL'"),
             ("a b,a-b\n", [], "--rename"),
             ("a\tb\n", ["--style", "postgres"], "--header"),
         ]:

@@ -117,6 +117,13 @@ def test_orc(db):
     assert (amount, seen.nanosecond, counts, rest) == (MONEY, 1, [1, None], (None,) * 3)
 
 
+@pytest.mark.parametrize("moment", [LAST, datetime(1, 1, 1), [datetime(9999, 12, 31)]])
+def test_a_time_that_orc_cannot_give_is_a_stop_and_not_another_time(db, moment):
+    table = pa.table({"Id": [1], "Tags" if isinstance(moment, list) else "Seen": [moment]})
+    assert "items.orc" in db.load({"items.orc": as_orc(table)}, *KEEP, code=1).err
+    assert db.rows("Items") == []
+
+
 def test_excel_cells_keep_their_types_and_refusals_name_their_row(db):
     book = openpyxl.Workbook()
     moment = datetime(2024, 3, 4, 10, 20, 30, 500_000)

@@ -47,6 +47,10 @@ def test_documents_arrays_and_bytes(db):
     ]
 
 
+def test_an_object_is_no_array(db):
+    assert "an object" in db.load({"items.jsonl": '{"Id": 1, "Tags": {}}'}, code=1).err
+
+
 def test_json_within_a_string_is_remarked_on_and_read_on_request(db):
     files = {"items.jsonl": json_lines({"Id": 1, "Doc": "[1]"})}
     assert "--embedded-json" in db.load(files).summary["notes"][0]["text"]

@@ -67,12 +67,7 @@ class Batch(Stretch):
     absent: dict[str, Mask] = field(default_factory=dict)
     """The rows that say nothing of a column, which is not the same as NULL."""
     faults: dict[int, _Faults] = field(default_factory=dict)
-    deletes: Mask | None = None
-    """Set for a changelog."""
-    truncates: bool = False
-    """Whether the record at `end` empties the table."""
     unparsed: list[Unparsed] = field(default_factory=list)
-    skipped: list[int] = field(default_factory=list)
 
     @property
     def table(self) -> Table:
@@ -80,7 +75,7 @@ class Batch(Stretch):
 
     @property
     def is_empty(self) -> bool:
-        return not (len(self.positions) or self.unparsed or self.truncates)
+        return not (len(self.positions) or self.unparsed)
 
     def remark(self, column: str, text: str, count: int) -> None:
         self.notes[f"{self.table.name}.{column}: {text}"] += count
@@ -112,87 +107,54 @@ class Batch(Stretch):
                 self.absent[name] = np.array([name not in row for row in rows])
 
     def send(self, output: Output, source: str, after: int, until: int) -> None:
-        writer, operation = output.replica, self.target.settings.operation
         for name, value in self.target.partition.items():
             if name not in self.values:  # A file that has the column knows better.
                 text = pa.repeat(pa.scalar(value, pa.string()), len(self.positions))
                 self.add_text(self.table.column(name), text)
 
-        if skipped := sum(after < position <= until for position in self.skipped):
-            writer.skip(skipped)
-
-        def refusal(position: int, reason: str, **fields: Any) -> FailedMutation:
-            fields |= {"source": source, "position": position, "message": reason}
-            return FailedMutation(status="INVALID_ARGUMENT", reason=reason, **fields)
-
-        start, stop = self.positions.searchsorted([after, until], "right").tolist()
-        needed = self.target.required
-        singly = np.full(len(self.positions), self._is_ragged(needed))
+        # Rows that differ in their columns fit no one Arrow table, so they go one at a time.
+        ragged = self.absent or any(name not in self.values for name in self.target.required)
+        singly = np.full(len(self.positions), bool(ragged))
         singly[list(self.faults)] = True
-
-        def single_rows(rows: Integers) -> Iterator[tuple[int, Mutation | FailedMutation]]:
-            for row, mutation, faults in self._mutations(rows, operation, needed):
-                position = int(self.positions[row])
-                if faults:
-                    name, (reason, _) = next(iter(faults.items()))
-                    yield position, refusal(position, reason, mutation=mutation, column=name)
-                else:
-                    yield position, mutation
-
-        def send_columns(stop: int) -> None:
-            if start < stop and len(rows := start + np.flatnonzero(~singly[start:stop])):
-                self._send_columns(writer, rows, operation, source)
-
+        start, stop = self.positions.searchsorted([after, until], "right").tolist()
+        rows = self._records(start + np.flatnonzero(singly[start:stop]), source)
         unparsed = (
-            (position, refusal(position, reason, mutation=None, input=text))
+            (position, _refusal(source, position, reason, mutation=None, input=text))
             for position, reason, text in self.unparsed
             if after < position <= until
         )
-        others = single_rows(start + np.flatnonzero(singly[start:stop]))
-        for position, record in heapq.merge(unparsed, others, key=itemgetter(0)):
+        for position, record in heapq.merge(unparsed, rows, key=itemgetter(0)):
             if output.in_order:  # Otherwise one call takes all the rows between the refused ones.
-                send_columns(row := int(self.positions.searchsorted(position)))
+                row = int(self.positions.searchsorted(position))
+                self._send_columns(output, start + np.flatnonzero(~singly[start:row]), source)
                 start = row
             if isinstance(record, Mutation):
-                writer.write(record, source=source, position=position)
+                output.replica.write(record, source=source, position=position)
             else:
-                writer.refuse(record)
-        send_columns(stop)
-        if self.truncates and after < self.end == until:
-            writer.write(Mutation.delete_all(self.table.name), source=source, position=self.end)
+                output.replica.refuse(record)
+        self._send_columns(output, start + np.flatnonzero(~singly[start:stop]), source)
 
-    def _is_ragged(self, required: list[str]) -> bool:
-        """Whether the rows differ in their columns, so that no one Arrow table can hold them."""
-        if any(name not in self.values for name in required):
-            return True
-        if self.deletes is None:
-            return bool(self.absent)
-        return any((absent & ~self.deletes).any() for absent in self.absent.values())
-
-    def _send_columns(self, writer: Any, rows: Integers, operation: Operation, source: str) -> None:
+    def _send_columns(self, output: Output, rows: Integers, source: str) -> None:
+        if not len(rows):
+            return
         data, unbroken = pa.record_batch(self.values), rows[-1] - rows[0] < len(rows)
-        deletes = None if self.deletes is None else self.deletes[rows]
-        if deletes is not None and deletes.all():
-            operation, deletes = Operation.DELETE, None
-        writer.write_arrow(
+        output.replica.write_arrow(
             self.table.name,
             data.slice(rows[0], len(rows)) if unbroken else data.take(arrays.from_numpy(rows)),
-            operation=operation,
-            deletes=deletes,
+            operation=self.target.settings.operation,
             source=source,
             positions=self.positions[rows],
         )
 
-    def _mutations(
-        self, rows: Integers, operation: Operation, required: list[str]
-    ) -> Iterator[tuple[int, Mutation, _Faults]]:
+    def _records(
+        self, rows: Integers, source: str
+    ) -> Iterator[tuple[int, Mutation | FailedMutation]]:
         if not len(rows):
             return
-        table = self.table
-        key = (
-            [name for name in table.key if name in required]
-            if self.deletes is not None
-            else required
+        table, operation, required = (
+            self.table,
+            self.target.settings.operation,
+            self.target.required,
         )
         taken = {name: _python(values.take(rows)) for name, values in self.values.items()}
         absent = {name: mask.tolist() for name, mask in self.absent.items()}
@@ -204,23 +166,27 @@ class Batch(Stretch):
             }
             faults = self.faults.get(row, {}) | {
                 name: (f"a {'key' if name in table.key else 'NOT NULL'} column is missing", "")
-                for name in key
+                for name in required
                 if name not in values
             }
             # Wrapped, so that a replay cannot write the text in the sense that was refused here.
             for name, (_, text) in faults.items():
                 values[name] = Unsupported(text)
-            kind = operation
-            if self.deletes is not None:
-                if self.deletes[row]:
-                    kind = Operation.DELETE
-                elif any(name not in values for name in required):
-                    kind = Operation.UPDATE  # An upsert must give them even for an existing row.
-            if kind is Operation.DELETE:
+            if operation is Operation.DELETE:
                 mutation = Mutation.delete(table.name, [values[name] for name in table.key])
             else:
-                mutation = Mutation(kind, table.name, tuple(values), tuple(values.values()))
-            yield row, mutation, faults
+                mutation = Mutation(operation, table.name, tuple(values), tuple(values.values()))
+            position = int(self.positions[row])
+            if faults:
+                name, (reason, _) = next(iter(faults.items()))
+                yield position, _refusal(source, position, reason, mutation=mutation, column=name)
+            else:
+                yield position, mutation
+
+
+def _refusal(source: str, position: int, reason: str, **fields: Any) -> FailedMutation:
+    fields |= {"source": source, "position": position, "message": reason}
+    return FailedMutation(status="INVALID_ARGUMENT", reason=reason, **fields)
 
 
 def _python(values: pa.Array) -> list[Any]:

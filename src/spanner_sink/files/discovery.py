@@ -20,12 +20,11 @@ from spanner_sink.files.storage import File
 from spanner_sink.schema import Schema
 
 _NOT_DATA = re.compile(
-    r"(readme|licen[cs]e|notice|manifest)(\.(txt|json))?|.*\.(md|sql|ddl|log|sh|py|ya?ml|pdf|html)",
+    r"(readme|licen[cs]e|notice|manifest)(\.(txt|json))?|.*-manifest\.json"
+    r"|.*\.(md|sql|ddl|log|sh|py|ya?ml|pdf|html)",
     re.IGNORECASE,
 )
-_BOOKKEEPING = re.compile(
-    r"spanner-export\.json|.*-manifest\.json|.*\.(crc|md5|sha\d*)|.*\$folder\$"
-)
+_CHECKSUM = re.compile(r".*\.(crc|md5|sha\d*)|.*\$folder\$")
 _TABLE_FORMATS = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi"}
 # What Spark, Hive, DuckDB, Dask, BigQuery, pyarrow and Flink call the parts of a table.
 _PART = re.compile(
@@ -55,10 +54,15 @@ class Inputs:
         for location in locations:
             found, pattern = storage.find(location)
             before = len(self.sources)
+            exported = _is_export(found)
             for file in found:
                 if file.is_directory:
                     self._add_directory(file, [])
-                elif not pattern or self._is_data(file):
+                elif (
+                    not pattern
+                    or (settings.format and not exported)
+                    or self._is_data(file, exported)
+                ):
                     self._add(file, listed=pattern)
             if len(self.sources) == before:
                 raise InputError(f"{found[0].name} holds nothing to load")
@@ -113,22 +117,29 @@ class Inputs:
             raise InputError(f"{directory.name} is a link to a directory above it")
         children = directory.children()
         _check_whole(directory, children)
+        exported = _is_export(children)
         for child in children:
-            if storage.is_hidden(child.parts[-1]):
-                continue
-            if child.is_directory:
+            if storage.is_hidden(name := child.parts[-1]):
+                if name[0] == "_" and formats.for_extension(PurePath(name).suffix.lower()):
+                    self._notes[f"{child.name} starts with _, and was left out"] = 0
+            elif child.is_directory:
                 self._add_directory(child, [*above, directory.identity])
-            elif self._is_data(child):
+            elif self._is_data(child, exported):
                 self._add(child, listed=True)
                 if above:
                     self._nested.add(child.name)
 
-    def _is_data(self, file: File) -> bool:
+    def _is_data(self, file: File, exported: bool) -> bool:
+        """`exported` says that it lies in the directory of one of Spanner's exports."""
         name = file.parts[-1]
+        if _CHECKSUM.fullmatch(name) or (
+            exported and name.endswith(("-export.json", "-manifest.json"))
+        ):
+            return False
         if _NOT_DATA.fullmatch(name) or file.size is None:
             self._notes[f"{file.name} is not a data file, and was left out"] = 0
             return False
-        return not _BOOKKEEPING.fullmatch(name)
+        return True
 
     def _add(self, file: File, *, listed: bool) -> None:
         settings, path = self._settings, PurePath(_SHARD.sub("", file.parts[-1]))
@@ -165,6 +176,10 @@ class Inputs:
             shutil.copyfileobj(stream, copy)
             copy.flush()
         return replace(pipe, path=copy.name, size=copy.tell())
+
+
+def _is_export(files: list[File]) -> bool:
+    return any(file.path.endswith("spanner-export.json") for file in files)
 
 
 def _check_whole(directory: File, children: list[File]) -> None:

@@ -34,8 +34,7 @@ class Refusals:
 
     def watch(self, client: Client) -> Any:
         self._client = client
-        watch = getattr(self._letters, "watch", None)
-        return watch and watch(client)
+        return self._letters.watch(client) if self._letters else None
 
     def __call__(self, failed: FailedMutation) -> None:
         doubted = any(failed.position in each for each in self.in_doubt.get(failed.source, ()))

@@ -1,7 +1,7 @@
 """One module for each format, named as `--format` spells it and holding a `FORMAT`.
 
-To add a format, add a module. One with typed columns needs only a `_typed.Reader`; `orc` is the
-shortest example. A module imports its library when it first reads, since the library may be absent.
+To add a format, add a module. One with typed columns needs only a `_typed.Reader`; `arrow` is
+the shortest example. A module imports its library only when it reads, since that may be absent.
 """
 
 import pkgutil

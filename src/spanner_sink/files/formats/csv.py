@@ -100,6 +100,7 @@ def survey(source: Source, sampler: Sampler) -> None:
         if not wanted:
             return
         for index in wanted if len(rows.lines) else ():
+            rows.check_null_words(index, names[index])
             sampler.text(names[index], rows.text(index))
 
 

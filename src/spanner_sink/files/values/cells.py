@@ -82,6 +82,9 @@ def from_json(
     if kind in NUMBERS:  # JSON has one way to write a number, so none is ambiguous.
         for row in [row for row in cells.faults if isinstance(values[row], Number)]:
             del cells.faults[row]
+    if type.array:  # An empty object would pass for an empty array of PostgreSQL's.
+        objects = (row for row, value in enumerate(values) if isinstance(value, dict))
+        cells.faults.update(dict.fromkeys(objects, "an object given for an array"))
     if kind is Kind.BYTES:  # Both 1234 and true would pass for base64.
         odd = (row for row, value in enumerate(values) if isinstance(value, Number | bool))
         cells.faults.update(dict.fromkeys(odd, "not base64"))
