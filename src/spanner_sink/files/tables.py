@@ -33,7 +33,7 @@ def find_targets(
     for source, name in zip(inputs.sources, inputs.table_names(schema), strict=True):
         table = schema.find(name)
         if table or (source.format.routes and not forced):
-            targets.append(Target(source, table, choices, summary, forced=forced))
+            targets.append(Target(source, table, choices, summary))
         elif settings.create:
             why = "is not checked in a dry run" if dry_run else "names no columns"
             summary.notes[f"{source.name} has no table, and {why}"] = 0

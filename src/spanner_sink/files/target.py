@@ -17,19 +17,11 @@ from spanner_sink.schema import Column, Table
 
 class Target:
     def __init__(
-        self,
-        source: Source,
-        table: Table | None,
-        choices: Choices,
-        summary: Summary,
-        *,
-        forced: bool = False,
+        self, source: Source, table: Table | None, choices: Choices, summary: Summary
     ) -> None:
         self.source, self.settings, self.summary = source, choices.settings, summary
         self.named = table
         """None only for a format whose records name their own tables."""
-        self.forced = forced
-        """Whether the user named the table, and not the file's name."""
         self.evidence: dict[str, Evidence] = defaultdict(Evidence)
         self.choices = choices
 

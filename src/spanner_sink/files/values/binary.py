@@ -16,7 +16,7 @@ from spanner_sink.files.settings import Binary
 from spanner_sink.files.values.base import Cells, blanked, faults_where
 from spanner_sink.schema import Kind
 
-BASE64 = r"^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
+_BASE64 = r"^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
 _PAIRS = "(?:[0-9a-fA-F]{2})"
 # As PostgreSQL, MySQL and Spark mark them.
 _MARKED = rf"^(?:\\x{_PAIRS}*|0x{_PAIRS}*|\[(?:{_PAIRS}(?: {_PAIRS})*)?\])$"
@@ -42,7 +42,7 @@ def decode(text: pa.Array, kind: Kind, spelling: Binary | None, seen: Evidence) 
         joined = pc.replace_substring_regex(text, r"\r?\n", "")
     if spelling is Binary.BASE64_URL_SAFE:
         joined = pc.replace_substring(pc.replace_substring(joined, "-", "+"), "_", "/")
-    valid = pc.match_substring_regex(joined, BASE64)
+    valid = pc.match_substring_regex(joined, _BASE64)
     if kind is Kind.NAMED:
         # An enum's number or a proto's base64. Text that could be both is the same on the wire.
         integer = pc.match_substring_regex(text, r"^-?\d{1,10}$")

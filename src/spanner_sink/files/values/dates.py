@@ -52,7 +52,7 @@ def standardise(text: pa.Array, settings: Settings, *, timestamp: bool) -> pa.Ar
     return pc.replace_with_mask(text, odd.fill_null(False), replacements)
 
 
-def from_epoch(text: str, unit: EpochUnit) -> str:
+def _from_epoch(text: str, unit: EpochUnit) -> str:
     """A count of units since 1970 as a timestamp, or the text itself if it is no such thing."""
     count = _EPOCH.fullmatch(text)
     places = 9 - _DIGITS[unit]
@@ -68,7 +68,7 @@ def from_epoch(text: str, unit: EpochUnit) -> str:
 
 def _rewrite(text: str, settings: Settings, timestamp: bool) -> str:
     if settings.epoch_unit and _EPOCH.fullmatch(text):
-        moment = from_epoch(text, settings.epoch_unit)
+        moment = _from_epoch(text, settings.epoch_unit)
         return moment if timestamp else moment.removesuffix("T00:00:00.000000000Z")
     for pattern in (_YEAR_FIRST, _YEAR_LAST, _DAY_THEN_NAME, _NAME_THEN_DAY):
         if parts := pattern.fullmatch(text):
