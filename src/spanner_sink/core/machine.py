@@ -106,6 +106,11 @@ class Machine:
         self._flushes_asked += 1
         return self._flushes_asked
 
+    def seal_if_full(self) -> None:
+        """The caller that filled the window asks for this, so that it gets to encode it."""
+        if self.accumulator.full and self.has_room:
+            self.accumulator.since = -math.inf
+
     def refuse(self, failure: FailedMutation) -> None:
         self.accumulator.count += 1
         self._report([failure], 0)
@@ -220,7 +225,7 @@ class Machine:
         accumulator = self.accumulator
         if accumulator.empty or not self.has_room:
             return math.inf
-        if accumulator.full or (accumulator.awaited and not self._windows):
+        if accumulator.awaited and (accumulator.full or not self._windows):
             return -math.inf
         due = accumulator.since + self._linger
         hurried = accumulator.awaited and len(self._windows) < _WINDOWS_PER_COMMIT

@@ -294,8 +294,15 @@ class Driver:
         """This is where a caller is held up by a slow database or handler."""
         if self.shut:
             raise self.error or WriterStateError("The writer is closed")
+        machine = self.machine
+        self.wait(lambda: self.shut or machine.has_room or not machine.accumulator.full)
+        self.pass_on()
+
+    def pass_on(self) -> None:
+        """Encode and plan the open window on this thread, if it is full and there is room."""
+        with self.lock:
+            self.machine.seal_if_full()
         self.advance(helping=True)
-        self.wait(lambda: self.shut or not self.machine.accumulator.full)
 
     def read_schema(self, table: str | None) -> None:
         watch = self.machine.watch

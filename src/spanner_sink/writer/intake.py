@@ -164,7 +164,7 @@ class Intake:
                     break
             driver.make_room()
         if accumulator.full:
-            driver.advance(helping=True)
+            driver.pass_on()
 
 
 def overcome(attempt: Callable[..., Obstacle | None], *arguments: Any) -> None:
