@@ -188,7 +188,7 @@ def _flink_jobs() -> Iterator[tuple[str, Case]]:
 
 BULK = [
     *("random", "zipf", "wide", "large", "nested", "interleaved", "foreign-key"),
-    *("events", "vectors", "unique", "narrow"),
+    *("events", "vectors", "unique", "narrow", "ledger", "messages"),
 ]
 CASES = dict([*_small(), *_bulk(), *_patterns(), *_busy(), *_files(), *_flink_jobs()])
 

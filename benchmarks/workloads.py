@@ -190,6 +190,22 @@ def links(rows: int) -> Tables:
     return {"Links": pa.table({"Id": rng.integers(0, 10**6, rows), "Other": rng.permutation(rows)})}
 
 
+def ledger(rows: int) -> Tables:
+    rng, orders = _rng(), _orders(np.arange(rows))
+    days = pa.array(rng.integers(19_000, 20_000, rows, np.int32)).cast(pa.date32())
+    columns = {"Account": rng.integers(0, 5_000, rows), "Day": days, "Id": orders["Id"]}
+    for name in ("Net", "Tax", "Fee", "Balance"):
+        columns[name] = orders["Total"].take(rng.permutation(rows))
+    return {"Ledger": pa.table(columns | {"Digest": _letters(rng, rows, 32, 32).cast("binary")})}
+
+
+def messages(rows: int) -> Tables:
+    rng = _rng()
+    thread, body = _letters(rng, rows, 22, 22), _join(_letters(rng, rows, 0, 1_500), " 確認 ✓")
+    note = pc.if_else(rng.random(rows) < 0.9, None, _letters(rng, rows, 10, 200))
+    return {"Messages": pa.table({"Id": thread, "Body": body, "Note": note})}
+
+
 def hot_row(rows: int) -> Tables:
     return {"Orders": _orders(np.zeros(rows, np.int64))}
 
@@ -247,6 +263,13 @@ WORKLOADS = {
     "narrow": Workload(
         "2 columns, both in the key", links, 500_000, {"Links": ") PRIMARY KEY (Id, Other)"}
     ),
+    "ledger": Workload(
+        "Decimals under a CHECK, and a descending key",
+        ledger,
+        250_000,
+        {"Ledger": ", CHECK (Net >= 0)) PRIMARY KEY (Account, Day DESC, Id)"},
+    ),
+    "messages": Workload("Text keys, and text of up to 1.5 KB", messages, 100_000),
     "refused": Workload("1 row in 1,000 refused by the server", poisoned, 100_000),
     "existing": Workload("Inserts that all exist", sequential, 100_000),
     "hot-row": Workload("Writes of one row", hot_row, 20_000, repeats_keys=True),
