@@ -145,6 +145,7 @@ GOALS = [
         *("sequential", "write_arrow/exactly-once", "write_arrow", 0.8),
     ),
     _ratio("Exactly once, one flushed row", "one-row", "write/exactly-once", _ADBC_OR_GOOGLE),
+    _ratio("Exactly once, from 200 asyncio tasks", "asyncio", "submit/exactly-once", "google/*"),
     _ratio("`ReplicaWriter` with nothing to hold", "foreign-key", "replica", "write_arrow"),
     _ratio(
         "`ReplicaWriter` with a tenth of the children early, against none",

@@ -114,8 +114,10 @@ def _patterns() -> Iterator[tuple[str, Case]]:
         Contender("google/groups", "google.groups", "pairs", share=0.2),
     ]
     yield "groups", Case("Atomic groups of two rows", "random", 60_000, groups)
+    submit = Contender("submit", "ours.submit_from_tasks", "pairs")
     tasks = [
-        Contender("submit", "ours.submit_from_tasks", "pairs"),
+        submit,
+        _variant(submit, "exactly-once", exactly_once=True),
         Contender("google/async", "google.commit_from_tasks", "pairs", share=0.25),
     ]
     title = "200 asyncio tasks, each awaiting groups of two rows"
@@ -167,19 +169,19 @@ def _loaders(kind: str) -> list[Contender]:
 
 def _files() -> Iterator[tuple[str, Case]]:
     for kind, title in (("csv", "CSV"), ("parquet", "Parquet")):
-        load, *best, defaults = _loaders(kind)
-        more = [_variant(load, "exactly-once", exactly_once=True), defaults]
-        yield kind, _of("sequential", [load, *best], more=more, title=f"A {title} file, 8 columns")
+        load, fewer_threads, best, defaults = _loaders(kind)
+        more = [_variant(load, "exactly-once", exactly_once=True), fewer_threads, defaults]
+        yield kind, _of("sequential", [load, best], more=more, title=f"A {title} file, 8 columns")
 
 
 def _flink_jobs() -> Iterator[tuple[str, Case]]:
     table = [
         _flink("flink-sql", "flink.sql"),
         _flink("flink-table", "flink.table"),
-        _flink("java/large-batches", "flink.java", settings=_JAVA_BEST, share=0.5),
+        _flink("java/large-batches", "flink.java", settings=_JAVA_BEST, share=0.4),
     ]
     # The serializer can run a bundle ahead of the writer, so it needs many rows although slow.
-    stream = _flink("flink-datastream", "flink.datastream", share=0.4)
+    stream = _flink("flink-datastream", "flink.datastream", share=0.3)
     defaults = _flink("java/defaults", "flink.java", share=0.05)
     case = Case("Flink, 8 columns, one subtask", "sequential", 1_200_000, [*table, stream])
     yield "flink", replace(case, more=[defaults])
