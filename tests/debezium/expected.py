@@ -11,8 +11,10 @@ def differences(local, table, expected, *, documents=()):
     if not expected:
         return [], stored
 
+    samples = {name: each for row in stored for name, each in zip(names, row, strict=True) if each}
+
     def as_stored(name, value):
-        like = next((row[names.index(name)] for row in stored if row[names.index(name)]), None)
+        like = samples.get(name)
         if value is None or not isinstance(like, date | bytes):
             return value
         if isinstance(like, bytes):

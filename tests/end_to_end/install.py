@@ -34,6 +34,7 @@ def main():
         (["dependency:copy", f"-Dartifact={FLINK_CONNECTOR}"], FLINK_JARS),
     ):
         subprocess.run([*maven, *goal, f"-DoutputDirectory={directory}"], check=True)
+    subprocess.run([sys.executable, "-m", "tests.flink.gateway"], check=True)
 
 
 if __name__ == "__main__":
