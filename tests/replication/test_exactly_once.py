@@ -98,6 +98,14 @@ def test_a_writer_that_was_replaced_deletes_nothing(shop):
     assert len(shop.rows("Lines")) == 1
 
 
+def test_forgetting_progress_lets_the_same_positions_be_written_again(shop):
+    for total in (1, 2):
+        with replica(shop, exactly_once="feed") as writer:
+            writer.write(put("Orders", Id=1, Total=total))
+            writer.forget_progress()
+    assert shop.rows("Orders", ["Total"]) == [(2,)]
+
+
 def test_positions_must_rise_even_for_changes_that_are_held(embedded_shop):
     with replica(embedded_shop, exactly_once="feed") as writer:
         writer.write(Mutation.delete("Orders", 1), position=5)

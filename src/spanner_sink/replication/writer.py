@@ -233,8 +233,10 @@ class ReplicaWriter:
         return self._writer.received
 
     def forget_progress(self) -> None:
+        """Flush, delete what is recorded under the `exactly_once` name, and disconnect."""
         self.flush()
         self._writer.forget_progress()
+        self.close(flush=False)
 
     def restore(self, *states: bytes, keep: Keep | None = None) -> None:
         """Hold again the changes of earlier checkpoints. Call it before the first write.
