@@ -129,7 +129,9 @@ def main() -> int:
                 print(f"| {name} | {rows:,} | {seconds:.1f} | {cpu:.1f} | {peak:.0f} |", flush=True)
                 path.unlink()
             (_, small_cpu, small_peak), (_, cpu, peak) = results
-            scales &= cpu <= 12 * small_cpu and peak <= min(1.5 * small_peak, 1024)
+            # ORC is read a stripe at a time, and a million rows do not fill one.
+            flat = name == "orc" or peak <= 1.5 * small_peak
+            scales &= cpu <= 12 * small_cpu and flat and peak <= 1024
     return 0 if scales else 1
 
 

@@ -32,7 +32,7 @@ _PART = re.compile(
     r"|[0-9a-f]{8}-?[0-9a-f]{4}-?[0-9a-f]{4}.*"
 )
 _SHARD = re.compile(r"-(\d{5})-of-(\d{5})")
-_SERIAL = re.compile(r"(?<=.)([-_.]\d{5,})?(\.(snappy|gz|zstd|lz4|zlib))?$")
+_SERIAL = re.compile(r"(?<=.)([-_.]\d{5,})?(\.(snappy|gz|gzip|brotli|zstd|lz4|zlib))?$")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
