@@ -114,6 +114,7 @@ DECODED = [
     (array({"type": "float"}, name="io.debezium.data.FloatVector"), [0.5], "FA", [0.5]),
     (data("geometry.Point"), POINT, "Y", b"\1\2"),
     (data("geometry.Point"), POINT, "S", json.dumps(POINT, separators=(",", ":"))),
+    (None, 10**25 + 1, "N", 10**25 + 1),
     (None, 19786, "D", MOMENT.date()),
     (None, "2024-03-04Z", "D", MOMENT.date()),
     (None, {"scale": 2, "value": "AJY="}, "N", Decimal("1.5")),

@@ -1,5 +1,6 @@
 """What the events cannot say for themselves."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self, TypeVar
@@ -50,8 +51,8 @@ class Debezium:
         for name, allowed in (("binary", BINARY_MODES), ("epoch_unit", EPOCH_UNITS)):
             if getattr(self, name) not in (None, *allowed):
                 raise ConfigurationError(f"{name} must be one of {', '.join(allowed)}")
-        if not self.placeholder:
-            raise ConfigurationError("placeholder cannot be empty")
+        if not re.fullmatch(r"(?!hex:).+|hex:([0-9a-fA-F]{2})+", self.placeholder):
+            raise ConfigurationError("placeholder must be some text, or hex: and pairs of digits")
         for name, key in self.keys.items():
             if isinstance(key, str) or not key or not all(key):
                 raise ConfigurationError(f"The key of {name} must be a list of column names")
