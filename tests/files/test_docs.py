@@ -14,7 +14,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 BLOCK = re.compile(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["loader.md", "formats.md", "failures.md"])
+@pytest.mark.parametrize("page", ["loader.md", "formats.md", "failures.md", "debezium.md"])
 def test_examples(page, monkeypatch):
     blocks = BLOCK.findall((DOCS / page).read_text(encoding="utf-8"))
     with LocalSpanner(blocks[0][2]) as local:
