@@ -46,10 +46,11 @@ class ExactlyOnce:
         self._open: list[_Staged] = []
         self._open_bytes, self._open_since = 0, time.monotonic()
         self._sealed: dict[int, list[_Staged]] = {}
-        """By the checkpoint that first held them."""
+        """By the checkpoint that first held them, until they are known to be written."""
+        self._completed = 0
         self._committer = ThreadPoolExecutor(1)
         self._commits: list[Future[None]] = []
-        self._ended = False
+        self._ended = self._failed = False
         # From the clock, so that no position comes twice even if an older savepoint is restored.
         self._next = time.time_ns()
 
@@ -60,6 +61,8 @@ class ExactlyOnce:
         self.writer, *self._retired = recovered or [open_writer(f"flink-{subtask.name}")]
         for writer in self._retired:
             writer.flush()
+        self._written = 0, self.writer.checkpoint()
+        """The last checkpoint whose changes are all settled or held, and those held at the time."""
 
     def _recover(
         self,
@@ -92,17 +95,20 @@ class ExactlyOnce:
             self._commits.pop(0).result()
         self.writer.skip(0)
 
-    def _wait_for_commits(self) -> None:
-        while self._commits:
+    def _wait_for_commits(self, but: int = 0) -> None:
+        while len(self._commits) > but:
             self._commits.pop(0).result()
 
     def snapshot(self, checkpoint: int) -> None:
-        self._wait_for_commits()
+        # One may go on, so that the writer does not stand idle while the checkpoint is taken.
+        self._wait_for_commits(but=1)
+        written, held = self._written
+        self._sealed = {number: part for number, part in self._sealed.items() if number > written}
         self._sealed[checkpoint], self._open = self._open, []
         state = {
             "name": self.writer.exactly_once,
             "next_position": self._next,
-            "held": self.writer.checkpoint(),
+            "held": held,
             "staged": [tuple(each) for part in self._sealed.values() for each in part],
         }
         if self._subtask.subtask == 0:
@@ -112,19 +118,28 @@ class ExactlyOnce:
         self._open_bytes, self._open_since = 0, time.monotonic()
 
     def completed(self, checkpoint: int) -> None:
-        covered = [number for number in self._sealed if number <= checkpoint]
+        covered = [number for number in self._sealed if self._completed < number <= checkpoint]
         if not covered:
             return
-        staged = [each for number in covered for each in self._sealed.pop(number)]
-        self._commits.append(self._committer.submit(self._commit, staged))
-        if self._ended and not self._open and not any(self._sealed.values()):
+        self._completed = checkpoint
+        staged = [each for number in covered for each in self._sealed[number]]
+        self._commits.append(self._committer.submit(self._commit, checkpoint, staged))
+        if self._ended and not self._awaits_checkpoint():
             # Flink ends the task once this returns.
             self._wait_for_commits()
             self.writer.flush()
 
-    def _commit(self, staged: list[_Staged]) -> None:
+    def _awaits_checkpoint(self) -> bool:
+        later = (part for number, part in self._sealed.items() if number > self._completed)
+        return bool(self._open) or any(later)
+
+    def _commit(self, checkpoint: int, staged: list[_Staged]) -> None:
+        if self._failed:  # Later changes must not overtake those that a restore will write.
+            return
+        self._failed = True
         for each in staged:
             each.write(self.writer)
+        self._written, self._failed = (checkpoint, self.writer.checkpoint()), False
         while self._retired:  # No later restore will look for them.
             with self._retired.pop() as writer:
                 writer.forget_progress()
@@ -134,7 +149,7 @@ class ExactlyOnce:
 
     def close(self) -> None:
         self._wait_for_commits()
-        if self._ended and (self._open or any(self._sealed.values())):
+        if self._ended and self._awaits_checkpoint():
             raise ConfigurationError(
                 "The job ended with no final checkpoint, so its last rows were not written. "
                 "Exactly-once needs 'execution.checkpointing.checkpoints-after-tasks-finish'"

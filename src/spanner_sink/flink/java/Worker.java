@@ -146,7 +146,7 @@ final class Worker {
             while (problem == null) {
                 byte kind = pipe.readByte();
                 int length = pipe.readInt();
-                if (length < 0 || length >= 1 << 29) {
+                if (length < 0 || "AOUSMLE".indexOf(kind) < 0) {
                     throw new IllegalStateException("Python printed something as it started");
                 }
                 Frame frame = new Frame(kind, new byte[length]);
