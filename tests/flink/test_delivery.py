@@ -3,6 +3,7 @@
 import time
 
 import pytest
+from pyflink.table import StreamTableEnvironment
 
 from spanner_sink import Mutation, SpannerWriterOptions
 from tests.flink.jobs import Inbox, cancel, items, sink_for, wait_until
@@ -68,6 +69,27 @@ def test_a_quiet_streams_row_arrives_with_no_checkpoint_or_other_row(
         for key in (1, 2):
             inbox(key)
             wait_until(lambda key=key: (key, 1) in local.rows("Items"))
+    finally:
+        cancel(job)
+
+
+def test_checkpoints_go_on_when_only_some_subtasks_have_finished(new_env, local_spanner, tmp_path):
+    ddl = "CREATE TABLE Log (K STRING(36) DEFAULT (GENERATE_UUID()), Id INT64) PRIMARY KEY (K)"
+    local = local_spanner(ddl, engine="embedded")
+    checkpoints = {"interval": "200 ms", "dir": (tmp_path / "checkpoints").as_uri()}
+    env = new_env(2, {f"execution.checkpointing.{key}": each for key, each in checkpoints.items()})
+    t_env = StreamTableEnvironment.create(env)
+    # One file, so the second subtask has nothing to do. With no key, the rows stay where they are.
+    (tmp_path / "rows").write_text("1\n" * 5_000_000 + "not a number\n")
+    t_env.execute_sql(
+        "CREATE TABLE source (Id BIGINT) WITH "
+        f"('connector' = 'filesystem', 'format' = 'csv', 'path' = '{tmp_path}/rows')"
+    )
+    sink = sink_for(local, delivery_guarantee="exactly-once", batch_rows=10)
+    job = sink.write_table(t_env.from_path("source"), "Log").execute_async()
+    try:
+        # The input never ends well, so only a checkpoint on the way can have written a row.
+        wait_until(lambda: local.query("SELECT Id FROM Log LIMIT 1"))
     finally:
         cancel(job)
 

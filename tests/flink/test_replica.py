@@ -40,6 +40,10 @@ CREATE TABLE People (Id INT64 NOT NULL, V INT64, FOREIGN KEY (V) REFERENCES Team
   PRIMARY KEY (Id);
 ALTER TABLE Teams ADD FOREIGN KEY (V) REFERENCES People (Id);
 """
+CHECKPOINTS = {
+    "execution.checkpointing.interval": "1 s",
+    "execution.checkpointing.unaligned.enabled": "true",
+}
 BY_ID = "Id BIGINT, V BIGINT, PRIMARY KEY (Id) NOT ENFORCED"
 LINE = "Id BIGINT, N BIGINT, V BIGINT, PRIMARY KEY (Id, N) NOT ENFORCED"
 
@@ -118,7 +122,7 @@ def test_held_changes_and_waiting_deletes_survive_a_rescale(
     inbox = Inbox(tmp_path, "changes", LINE, "debezium-json")
 
     def start(parallelism, settings):
-        env = new_env(parallelism, {"execution.checkpointing.interval": "1 s"} | settings)
+        env = new_env(parallelism, CHECKPOINTS | settings)
         t_env = StreamTableEnvironment.create(env)
         t_env.execute_sql(inbox.ddl)
         sink = sink_for(local, delivery_guarantee=guarantee)

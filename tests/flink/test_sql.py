@@ -4,9 +4,10 @@ import subprocess
 import sys
 
 import pytest
-from pyflink.table import EnvironmentSettings, TableEnvironment
+from pyflink.common import Row, RowKind, Types
+from pyflink.table import ChangelogMode, EnvironmentSettings, Schema, TableEnvironment
 
-from spanner_sink import ConfigurationError, DeadLetters, SchemaError
+from spanner_sink import ConfigurationError, DeadLetters, SchemaError, SpannerWriter
 from spanner_sink.cli.flink_runtime import local_flink
 from spanner_sink.errors import SpannerSinkError
 from spanner_sink.flink import execute_sql
@@ -156,6 +157,36 @@ def test_inserts_keep_no_rows_in_state_and_a_change_of_key_removes_the_old_row(
     )
     t_env.execute_sql("INSERT INTO Moved SELECT * FROM moves").wait()
     assert local.rows("Moved") == [(2, 5)]
+
+
+def test_upsert_mode_a_role_and_exclusion_from_change_streams(env, t_env, local_spanner):
+    role = "CREATE ROLE loader; GRANT SELECT, INSERT, UPDATE, DELETE ON TABLE Items TO ROLE loader"
+    local = local_spanner(items() + role, engine="embedded")
+    with SpannerWriter(local.database, emulator_endpoint=local.endpoint) as writer:
+        writer.write_rows("Items", ["Id"], [(1,)])
+    local.requests.clear()
+    changes = env.set_parallelism(1).from_collection(
+        [Row.of_kind(RowKind.DELETE, 1, None), Row.of_kind(RowKind.UPDATE_AFTER, 2, 2)],
+        Types.ROW_NAMED(["Id", "Qty"], [Types.LONG(), Types.LONG()]),
+    )
+    keyed = Schema.new_builder().column("Id", "BIGINT NOT NULL").column("Qty", "BIGINT")
+    upserts = t_env.from_changelog_stream(
+        changes, keyed.primary_key("Id").build(), ChangelogMode.upsert()
+    )
+    options = {
+        "sink.changelog-mode": "upsert",
+        "database-role": "loader",
+        "sink.exclude-from-change-streams": "true",
+    }
+    execute_sql(t_env, f"CREATE TABLE items {COLUMNS} {with_clause(local, 'Items', **options)}")
+    upserts.execute_insert("items").wait()
+
+    sessions = local.requests.messages("CreateSession")
+    assert {each.session.creator_role for each in sessions} == {"loader"}
+    begun = local.requests.messages("BeginTransaction")
+    assert {each.options.exclude_txn_from_change_streams for each in begun} == {True}
+    # Older Flinks keep the rows in state anyway, and drop the delete of one that they never saw.
+    assert local.rows("Items")[not has_conflict_strategies() :] == [(2, 2)]
 
 
 def test_mistakes_fail_before_any_job(t_env, local_spanner):

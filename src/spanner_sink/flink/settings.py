@@ -43,7 +43,7 @@ SINK_OPTIONS = {
         "sink.delivery-guarantee", DeliveryGuarantee, "Whether a restart may write a row again."),
     "max_staged_bytes": Option(
         "sink.exactly-once.max-staged-size", int,
-        "How much a subtask stages in one checkpoint interval.", 1024, 256 * MIB, size=True),
+        "How much a subtask stages in one checkpoint interval.", 4 * MIB, 512 * MIB, size=True),
 }
 # fmt: on
 

@@ -56,7 +56,7 @@ class ExactlyOnce:
 
         # The first subtask has the held changes (see routes.py), and must get its own state back.
         first = subtask.restored.take("staged-by-first")
-        states = (first if subtask.subtask == 0 else []) + subtask.restored.take("staged")
+        states = (first if subtask.owns(0) else []) + subtask.restored.take("staged")
         recovered = [self._recover(open_writer, **pickle.loads(state)) for state in states]
         self.writer, *self._retired = recovered or [open_writer(f"flink-{subtask.name}")]
         for writer in self._retired:
@@ -141,8 +141,9 @@ class ExactlyOnce:
             each.write(self.writer)
         self._written, self._failed = (checkpoint, self.writer.checkpoint()), False
         while self._retired:  # No later restore will look for them.
-            with self._retired.pop() as writer:
-                writer.forget_progress()
+            writer = self._retired.pop()
+            writer.forget_progress()
+            writer.close(flush=False)
 
     def finish(self) -> None:
         self._ended = True

@@ -22,6 +22,8 @@ class Subtask:
     restored: Restored
     subtask: int
     parallelism: int
+    routed: bool
+    """Whether records come by their routes. If not, each shared entry too goes to one subtask."""
     name: str
     """Shared only with other attempts of this subtask that start from the same checkpoint."""
     checkpoint_millis: int
@@ -29,7 +31,7 @@ class Subtask:
 
     def owns(self, route: Any) -> Any:
         """Whether this route, or each in an array, leads here."""
-        return route % ROUTES % self.parallelism == self.subtask
+        return (route % ROUTES % self.parallelism == self.subtask) | (not self.routed)
 
 
 class Task:

@@ -131,6 +131,11 @@ public final class Topology {
             DataStream<Object> input, DataStream<Object> feeder, JsonNode stage, Batch batch)
             throws Exception {
         StreamExecutionEnvironment env = input.getExecutionEnvironment();
+        Object step = input.getTransformation();
+        boolean routed =
+                step instanceof PartitionTransformation
+                        && (Object) ((PartitionTransformation<?>) step).getPartitioner()
+                                instanceof Router;
         boolean shipsFiles = Python.hasFiles(env.getConfiguration());
         Configuration python = shipsFiles ? PythonFiles.ship(env) : new Configuration();
         String executable = Python.setting(env.getConfiguration(), "python.executable");
@@ -144,7 +149,7 @@ public final class Topology {
                 input.transform(
                         stage.required("name").asText(),
                         bytes,
-                        new WorkerOperator(stage, batch, python, shipsFiles));
+                        new WorkerOperator(stage, batch, routed, python, shipsFiles));
         if (stage.hasNonNull("parallelism")) {
             output.setParallelism(stage.required("parallelism").asInt());
         } else if (feeder != null) {

@@ -4,6 +4,7 @@ import org.apache.flink.api.common.ExecutionConfig;
 import org.apache.flink.api.common.operators.ProcessingTimeService.ProcessingTimeCallback;
 import org.apache.flink.api.common.state.ListState;
 import org.apache.flink.api.common.state.ListStateDescriptor;
+import org.apache.flink.api.common.state.OperatorStateStore;
 import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.api.common.typeutils.base.array.BytePrimitiveArraySerializer;
 import org.apache.flink.configuration.CheckpointingOptions;
@@ -45,7 +46,7 @@ public final class WorkerOperator extends AbstractStreamOperator<Object>
     private final int maxRows;
     private final long interval;
     private final Configuration python;
-    private final boolean shipsFiles;
+    private final boolean routed, shipsFiles;
 
     private transient Worker worker;
     private transient PythonFiles files;
@@ -55,11 +56,13 @@ public final class WorkerOperator extends AbstractStreamOperator<Object>
     private transient long lastSent, restoredFrom;
     private transient boolean ended, inGraph;
 
-    WorkerOperator(JsonNode stage, Batch batch, Configuration python, boolean shipsFiles) {
+    WorkerOperator(
+            JsonNode stage, Batch batch, boolean routed, Configuration python, boolean shipsFiles) {
         this.task = stage.required("task").asText();
         this.maxRows = stage.required("batch_rows").asInt();
         this.interval = stage.required("batch_millis").asLong();
         this.batch = batch;
+        this.routed = routed;
         this.python = python;
         this.shipsFiles = shipsFiles;
     }
@@ -77,8 +80,14 @@ public final class WorkerOperator extends AbstractStreamOperator<Object>
     @Override
     public void initializeState(StateInitializationContext context) throws Exception {
         restoredFrom = context.getRestoredCheckpointId().orElse(0L);
-        sharedState = context.getOperatorStateStore().getUnionListState(describe("shared"));
-        ownState = context.getOperatorStateStore().getListState(describe("own"));
+        OperatorStateStore store = context.getOperatorStateStore();
+        // Union state stops checkpoints once some subtasks have finished and others have not.
+        // That cannot happen behind a Router, and without one it does not matter who gets an entry.
+        sharedState =
+                routed
+                        ? store.getUnionListState(describe("shared"))
+                        : store.getListState(describe("shared"));
+        ownState = store.getListState(describe("own"));
     }
 
     private static ListStateDescriptor<byte[]> describe(String name) {
@@ -95,7 +104,7 @@ public final class WorkerOperator extends AbstractStreamOperator<Object>
         worker = new Worker(command, new Metrics(getRuntimeContext()));
         restore(Worker.SHARED_STATE, sharedState);
         restore(Worker.OWN_STATE, ownState);
-        ObjectNode open = Worker.command("open").put("task", task);
+        ObjectNode open = Worker.command("open").put("task", task).put("routed", routed);
         int subtask = getRuntimeContext().getTaskInfo().getIndexOfThisSubtask();
         open.put("subtask", subtask).put("name", id + "-" + restoredFrom + "-" + subtask);
         open.put("parallelism", getRuntimeContext().getTaskInfo().getNumberOfParallelSubtasks());
