@@ -1,7 +1,7 @@
 """Building the connector's jar from the Java sources in this package.
 
 The compiler is Janino, which Flink ships for its generated code, so the build needs a JRE and
-Flink's own jars and nothing else. It takes a few seconds, and the result is cached.
+Flink's own jars and nothing else. It takes about a second, and the result is cached.
 """
 
 import hashlib
