@@ -199,9 +199,10 @@ class Writer:
         number = self.flush()
         while self.machine.flushes_done < number:
             assert self.world.step()
+            assert self.world.now < 100_000, "The writer is stuck"
         assert self.machine.metrics().buffered == 0
-        while self.world.step():
-            pass
+        while self.world.events:  # Calls that are late may still do harm.
+            self.world.step()
 
 
 def _world(seed, schema, options):

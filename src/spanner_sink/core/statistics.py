@@ -1,6 +1,7 @@
 """Counts attempts, and says in the log when trouble starts and ends."""
 
 import logging
+import math
 from collections import Counter, deque
 
 from spanner_sink.core.actions import Send
@@ -9,7 +10,7 @@ from spanner_sink.core.outcomes import Outcome, Remedy
 from spanner_sink.core.throttle import Throttle
 
 _LATENCY_SAMPLES = 1024
-_REMINDER = 60.0
+_REMINDER = 60.0  # Seconds between warnings.
 
 
 class Statistics:
@@ -23,7 +24,7 @@ class Statistics:
         self.errors: Counter[str] = Counter()
         self.latencies: deque[float] = deque(maxlen=_LATENCY_SAMPLES)
         self._failing_since: float | None = None
-        self._warned_at = 0.0
+        self._warned_at = -math.inf
         self._overloaded = False
 
     def sent(self, send: Send) -> None:
@@ -44,7 +45,7 @@ class Statistics:
         statuses = [each.status for each in outcome.verdicts if each.status]
         if status := next((each for each in statuses if each.transient), None):
             serious = status.remedy is Remedy.BACK_OFF
-            loud = serious and (self._failing_since is None or now - self._warned_at > _REMINDER)
+            loud = serious and now - self._warned_at > _REMINDER
             if loud:
                 self._warned_at = now
                 self._failing_since = now if self._failing_since is None else self._failing_since
