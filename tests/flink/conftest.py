@@ -52,6 +52,7 @@ def new_env(_jvm):
     from pyflink.datastream import StreamExecutionEnvironment
 
     from spanner_sink.flink import launch
+    from tests.flink.jobs import wait_until, workers
 
     def make(parallelism=2, settings=()):
         configuration = Configuration()
@@ -64,6 +65,7 @@ def new_env(_jvm):
     yield make
     # Discard what a test attached and never ran, or it is reported at exit.
     launch._attached.clear()
+    wait_until(lambda: not workers(), timeout=20)
 
 
 @pytest.fixture

@@ -2,8 +2,11 @@
 
 import json
 import random
+from contextlib import suppress
 from functools import partial
 from uuid import uuid4
+
+import psutil
 
 from spanner_sink.flink import SpannerSink
 from spanner_sink.flink.jvm import flink
@@ -21,6 +24,14 @@ def items(*names):
 
 def sink_for(local, **arguments):
     return SpannerSink(local.database, emulator_endpoint=local.endpoint, **arguments)
+
+
+def workers():
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            found += [process] * ("spanner_sink.flink.worker" in process.cmdline())
+    return found
 
 
 def with_clause(local, table, **more):

@@ -121,7 +121,8 @@ def test_the_manuals_sql(shop, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     [script] = blocks("docs/flink-sql.md", "sql")
     (tmp_path / "job.sql").write_text(script)
-    exec(blocks("docs/flink-sql.md", "python")[0], {})
+    exec(blocks("docs/flink-sql.md", "python")[0], names := {})
+    names["t_env"].execute_sql("DROP CATALOG spanner")  # Ends its worker.
     assert shop.rows("Totals") == [("c-17", 42), ("c-42", 5)]
     assert shop.rows("Orders") == [(1, "c-17", 30), (2, "c-42", 5), (3, "c-17", 12)]
 

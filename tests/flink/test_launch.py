@@ -4,29 +4,20 @@ import os
 import signal
 import sys
 import zipfile
-from contextlib import suppress
 
-import psutil
 import pyflink
 import pytest
 from pyflink.datastream import DataStream
+from pyflink.java_gateway import get_gateway
 from pyflink.table import TableEnvironment
 
 from spanner_sink import Mutation
 from spanner_sink.flink import execute_sql, launch
-from tests.flink.jobs import cancel, items, sink_for, wait_until, with_clause
+from tests.flink.jobs import cancel, items, sink_for, wait_until, with_clause, workers
 
 pytestmark = pytest.mark.flink
 
 ENDLESS = "CREATE TABLE endless (Id BIGINT) WITH ('connector' = 'datagen')"
-
-
-def workers():
-    found = []
-    for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            found += [process] * ("spanner_sink.flink.worker" in process.cmdline())
-    return found
 
 
 def test_a_sink_that_no_job_ran_is_reported_at_exit(env, local_spanner, capsys):
@@ -49,6 +40,17 @@ def test_an_insert_does_not_run_again_with_the_environments_next_job(env, t_env,
     execute_sql(t_env, f"CREATE TABLE t (Id INT) {clause}; INSERT INTO t VALUES (1)").wait()
     env.from_collection([1]).print()
     assert "Spanner" not in env.get_execution_plan()
+
+
+def test_planning_works_on_whichever_jvm_thread_py4j_picks(env, t_env, local_spanner):
+    local = local_spanner(items())
+    counts = t_env.sql_query(
+        "SELECT Id, COUNT(*) AS Qty FROM (VALUES (1), (1)) AS v (Id) GROUP BY Id"
+    )
+    get_gateway()._gateway_client.close()  # Each new connection has a new thread.
+    sink_for(local).write_table(counts, "Items")
+    env.execute()
+    assert local.rows("Items") == [(1, 2)]
 
 
 def test_a_worker_has_the_jobs_files_and_archives(env, local_spanner, tmp_path):

@@ -11,7 +11,7 @@ from py4j.protocol import Py4JJavaError
 from pyflink.util.exceptions import JavaException
 
 from spanner_sink.errors import SpannerSinkError
-from spanner_sink.flink.jvm import DEDUPLICATE, Java, defaults, flink
+from spanner_sink.flink.jvm import DEDUPLICATE, Java, flink, planning
 from spanner_sink.flink.target import Target
 from spanner_sink.schema import Schema
 
@@ -65,5 +65,5 @@ def translate(j_tenv: Java, j_table: Java, key: Sequence[str], j_mode: Java) -> 
         j_mode,
         j_row.toInternal(),
     )
-    with defaults(j_tenv, DEDUPLICATE):
+    with planning(j_tenv, DEDUPLICATE):
         return j_tenv.getPlanner().translate([operation])[0]

@@ -64,8 +64,12 @@ def describe_program() -> None:
 
 
 @contextmanager
-def defaults(j_tenv: Java, settings: Mapping[str, str]) -> Iterator[None]:
+def planning(j_tenv: Java, settings: Mapping[str, str]) -> Iterator[None]:
     """Plan with these settings, where the user has not chosen, and leave no trace of them."""
+    # The optimizer works only on a JVM thread that has made a table environment, and Py4J moves to
+    # a new one whenever another Python thread happens to free a Java object.
+    api = flink().table.api
+    api.TableEnvironment.create(api.EnvironmentSettings.inStreamingMode())
     config = j_tenv.getConfig()
     ours = [key for key in settings if not config.toMap().containsKey(key)]
     for key in ours:

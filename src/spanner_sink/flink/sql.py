@@ -9,10 +9,10 @@ from spanner_sink.flink.jar import connector_jar
 from spanner_sink.flink.jvm import (
     DEDUPLICATE,
     Java,
-    defaults,
     describe_program,
     flink,
     is_a,
+    planning,
     raising_our_errors,
 )
 from spanner_sink.flink.launch import SeveralJobsResult
@@ -91,7 +91,7 @@ class Session:
     def _insert(self, text: str, inserts: list[Java], more: bool) -> None:
         waits = more and all(map(self._is_bounded, inserts))
         named = {"spanner-sink.on-conflict": " ".join(map(_table_with_on_conflict, inserts))}
-        with defaults(self._t_env._j_tenv, DEDUPLICATE | named):
+        with planning(self._t_env._j_tenv, DEDUPLICATE | named):
             self._last = self._t_env.execute_sql(text)
         if self._last.get_job_client():
             self.jobs.append(self._last)
