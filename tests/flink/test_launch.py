@@ -53,6 +53,28 @@ def test_planning_works_on_whichever_jvm_thread_py4j_picks(env, t_env, local_spa
     assert local.rows("Items") == [(1, 2)]
 
 
+@pytest.mark.parametrize(("api", "saved"), [("sql", "19843528"), ("table", "dc2290bb")])
+def test_the_materializer_has_the_id_that_savepoints_of_0_1_know_it_by(
+    env, t_env, local_spanner, api, saved
+):
+    local = local_spanner(items())
+    query = """SELECT c AS Id, k AS Qty
+        FROM (SELECT MOD(Id, 2) AS k, COUNT(*) AS c FROM endless GROUP BY MOD(Id, 2))"""
+    t_env.execute_sql(ENDLESS)
+    if api == "sql":
+        columns = "(Id BIGINT, Qty BIGINT, PRIMARY KEY (Id) NOT ENFORCED)"
+        execute_sql(t_env, f"CREATE TABLE t {columns} {with_clause(local, 'Items')}")
+        t_env.get_config().set("table.exec.sink.require-on-conflict", "false")
+        t_env.create_statement_set().add_insert_sql(f"INSERT INTO t {query}").attach_as_datastream()
+    else:
+        sink_for(local).write_table(t_env.sql_query(query), "Items")
+    vertices = (
+        env._j_stream_execution_environment.getStreamGraph().getJobGraph().getVerticesAsArray()
+    )
+    [materializer] = [each for each in vertices if "SinkMaterializer" in each.getName()]
+    assert materializer.getID().toString().startswith(saved)
+
+
 def test_a_worker_has_the_jobs_files_and_archives(env, local_spanner, tmp_path):
     local = local_spanner(items())
     (tmp_path / "shipped.py").write_text("KEY = 5")

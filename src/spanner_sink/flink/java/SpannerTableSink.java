@@ -134,6 +134,7 @@ final class SpannerTableSink implements DynamicTableSink {
                         new DataStream<Object>(
                                 scratch,
                                 (Transformation<Object>) (Object) rows.getTransformation());
+                input = Topology.withStableId(input);
                 SingleOutputStreamOperator<Object> output =
                         Topology.writeRows(input, type, stage.toString());
                 DataStreamSink<Object> end = Topology.end(output, stage.toString());

@@ -1,5 +1,6 @@
 package spannersink;
 
+import org.apache.flink.api.common.functions.MapFunction;
 import org.apache.flink.api.common.typeinfo.PrimitiveArrayTypeInfo;
 import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.api.common.typeutils.TypeSerializer;
@@ -21,6 +22,7 @@ import org.apache.flink.streaming.api.lineage.LineageDataset;
 import org.apache.flink.streaming.api.lineage.LineageDatasetFacet;
 import org.apache.flink.streaming.api.lineage.LineageVertex;
 import org.apache.flink.streaming.api.lineage.LineageVertexProvider;
+import org.apache.flink.streaming.api.transformations.OneInputTransformation;
 import org.apache.flink.streaming.api.transformations.PartitionTransformation;
 import org.apache.flink.table.types.logical.LogicalType;
 import org.apache.flink.table.types.logical.utils.LogicalTypeChecks;
@@ -97,6 +99,21 @@ public final class Topology {
                 batch);
     }
 
+    /**
+     * An operator's id in a savepoint depends on how many operators are chained to it. So one that
+     * may have state, such as a source or the materializer, always gets one, however rows go on.
+     */
+    static DataStream<Object> withStableId(DataStream<Object> rows) {
+        Object last = rows.getTransformation();
+        if (last instanceof OneInputTransformation
+                && ((OneInputTransformation<?, ?>) last).getStateKeySelector() == null) {
+            return rows;
+        }
+        DataStream<Object> same = rows.map(new Identity(), rows.getType()).name("To Spanner");
+        follow(same.getTransformation(), rows.getTransformation());
+        return same;
+    }
+
     /** Ends the stream in a sink, which is where Flink looks for lineage. */
     public static DataStreamSink<Object> end(DataStream<Object> output, String json) {
         JsonNode stage = Worker.parse(json);
@@ -160,6 +177,15 @@ public final class Topology {
 
     private static void follow(Transformation<?> step, Transformation<?> input) {
         step.setParallelism(input.getParallelism(), input.isParallelismConfigured());
+    }
+
+    static final class Identity implements MapFunction<Object, Object> {
+        private static final long serialVersionUID = 1L;
+
+        @Override
+        public Object map(Object row) {
+            return row;
+        }
     }
 
     /** Discards the workers' output, and says what they write to. */
