@@ -1,4 +1,4 @@
-"""Write to Google Cloud Spanner: in order, at least once, fast."""
+"""Write to Google Cloud Spanner: in order, through any crash, fast."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -34,7 +34,7 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Write to Google Cloud Spanner: in order, at least once, fast."""
+    """Write to Google Cloud Spanner: in order, through any crash, fast."""
 
 
 for _command in (
