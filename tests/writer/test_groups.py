@@ -53,6 +53,17 @@ def test_a_refusal_goes_to_its_caller_alone_and_undoes_the_whole_group(local_spa
     assert (writer.metrics().written, writer.metrics().refused) == (39, 2)
 
 
+@pytest.mark.parametrize("credit", [[], [upsert(2, 110)]], ids=["alone", "with a credit"])
+def test_an_overdraft_is_refused_though_the_next_group_overwrites_it(embedded, credit):
+    local = embedded(ACCOUNTS)
+    with connect(local, max_in_flight=1) as writer:
+        local.faults.latency = 0.05  # The others gather behind the first.
+        writer.submit(upsert(9))
+        overdraft, _ = writer.submit(*credit, upsert(1, -10)), writer.submit(upsert(1, 5))
+    assert isinstance(overdraft.exception(), RowRefusedError)
+    assert local.rows("T") == [(1, 5), (9, 0)]
+
+
 def test_a_group_spans_tables_and_is_judged_when_its_commit_ends(local_spanner):
     local = local_spanner(FAMILY)
     child, parent = Mutation.insert("F", {"Id": 1, "P": 5}), Mutation.insert("P", {"Id": 5})

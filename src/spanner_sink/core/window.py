@@ -115,9 +115,7 @@ class Window:
         # Only Commit can keep a promise about a group or about progress.
         plain = not self.groups and self.records is None
         batch_write = plain and options.effective_write_method is WriteMethod.BATCH_WRITE
-        group = None
-        if any(each.count > 1 for each in self.groups):
-            group = self.group_of(np.concatenate([chunk.given.sequence for chunk in chunks]))
+        group = self.group_of(np.concatenate([chunk.given.sequence for chunk in chunks]))
         return Draft(chunks, schema, options, group, batch_write=batch_write)
 
     def _oversized(self, chunks: Sequence[Chunk]) -> Iterator[Refusal]:

@@ -35,12 +35,16 @@ class Draft:
         chunks: Sequence[Chunk],
         schema: Schema,
         options: SpannerWriterOptions,
-        group: Vector | None,
+        group: Vector,
         *,
         batch_write: bool,
     ) -> None:
         """`group` has the atomic group of each row of the chunks laid end to end."""
-        self._chunks, self._schema, self._options, self._group = chunks, schema, options, group
+        self._chunks, self._schema, self._options = chunks, schema, options
+        grouped = group != NO_GROUP
+        members = group[grouped]
+        # A group of one cannot be split, so the plan need not know of it.
+        self._group = group if len(members) and np.bincount(members).max() > 1 else None
         self._rows_per_group = ROWS_PER_GROUP if batch_write else None
         self._sequence = np.concatenate([chunk.given.sequence for chunk in chunks])
         self._places = self._sequence.argsort(kind="stable")
@@ -50,11 +54,11 @@ class Draft:
         self._effects: list[Effects] = []
         received, start = _inverse(self._places), 0
         for chunk in () if self._unordered else chunks:
-            rows = received[start : (start := start + len(chunk))]
-            if chunk.shape.table:
-                self._effects.append(Effects(chunk, chunk.shape.table, schema, rows))
+            span = slice(start, start := start + len(chunk))
+            if table := chunk.shape.table:
+                self._effects.append(Effects(chunk, table, schema, received[span], grouped[span]))
             else:
-                self._unlisted.append(rows)
+                self._unlisted.append(received[span])
         self._writes = index_writes(self._effects)
         self.lookups = [each.lookup() for each in self._writes]
         """One for each unique index; None where there is nothing to ask."""

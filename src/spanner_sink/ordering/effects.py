@@ -53,10 +53,19 @@ def _removals(schema: Schema, name: str) -> tuple[Removal, ...]:
 
 
 class Effects:
-    def __init__(self, chunk: Chunk, table: Table, schema: Schema, rows: Vector) -> None:
+    def __init__(
+        self,
+        chunk: Chunk,
+        table: Table,
+        schema: Schema,
+        rows: Vector,
+        grouped: Vector | None = None,
+    ) -> None:
         self.chunk, self.table, self.schema = chunk, table, schema
         self.rows = rows
         """Each mutation's place in its window, in the order received."""
+        self.grouped = np.zeros(len(rows), bool) if grouped is None else grouped
+        """Whether it is a member of an atomic group."""
         self.operation = chunk.shape.operation
         self.deletes = self.operation in DELETES
         self.creates = not self.deletes and self.operation is not Operation.UPDATE

@@ -90,8 +90,10 @@ def _same_row(hazards: Entries, effects: Effects) -> None:
             mark(key.name, RISK | REPAIR, np.where(unknown, unlike_any, values))
     if table.has_checks:
         # Writes of the same columns may share a commit: whichever fails, the last one stands.
+        # Not so for a group, whose caller relies on the refusal, and whose other rows would stay.
         form = effects.chunk.shape.form
-        columns = unlike_any if form.sparse else label(*map(str, form))
+        alike = np.uint64(label(*map(str, form)))
+        columns = np.where(effects.grouped | bool(form.sparse), unlike_any, alike)
         mark("check", REPAIR | RISK * (not effects.deletes), columns)
     if checked and not effects.deletes:
         hazards.add(rows, _any_row(table), RISK, value=1)

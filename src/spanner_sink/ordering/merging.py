@@ -24,7 +24,7 @@ def overwritten(all_effects: Sequence[Effects], position: Vector) -> Vector | No
         alike = (positions[later] == positions[earlier] + 1) & (hashes[earlier] == hashes[later])
         earlier, later = earlier[alike], later[alike]
         # Equal hashes are not proof enough to leave a write out.
-        same = effects.named[earlier]
+        same = effects.named[earlier] & ~(effects.grouped[earlier] & effects.table.has_checks)
         for column in effects.written(effects.schema.identity(effects.table)).key.values:
             same &= arrays.true(pc.equal(arrays.take(column, earlier), arrays.take(column, later)))
         found[positions[earlier[same]]] = True
