@@ -25,6 +25,7 @@ from spanner_sink.schema import Schema
 # Each BatchWrite group is answered by a message of its own, so a group per row would be slow;
 # a group is also what fails together, so a request gets a few.
 ROWS_PER_GROUP = 100
+_NEAR = 64  # So few rows with the same start of a key need no order among themselves.
 
 
 class Draft:
@@ -171,8 +172,18 @@ def _by_key(effects: Sequence[Effects], count: int) -> Vector:
 
 
 def _sort(columns: Sequence[pa.Array]) -> Vector:
-    if len(columns) == 1 and columns[0].type == pa.int64():
-        return arrays.raw(columns[0], np.int64).argsort()
+    """Arrow's sort is slow, and is spared where the first column alone keeps a batch together."""
+    first, *others = columns
+    if first.type == pa.int64():
+        leading = arrays.raw(first, np.int64)
+    elif others:
+        coded = first.dictionary_encode("encode")
+        leading = _inverse(_sort([coded.dictionary]))[arrays.raw(coded.indices, np.int32)]
+    else:
+        return arrays.raw(pc.sort_indices(first), np.int64)
+    order = leading.argsort()
+    if not others or (leading[order[_NEAR:]] != leading[order[:-_NEAR]]).all():
+        return order
     names = [str(at) for at in range(len(columns))]
-    batch = pa.RecordBatch.from_arrays(list(columns), names)
+    batch = pa.RecordBatch.from_arrays([arrays.from_numpy(leading), *others], names)
     return arrays.raw(pc.sort_indices(batch, [(name, "ascending") for name in names]), np.int64)

@@ -12,6 +12,7 @@ from spanner_sink.ordering.locks import EXCLUSIVE
 # A lock is packed as resource, row, exclusive in one word, since plain words sort fastest.
 ROW_BITS = 20
 _LOW_BITS = np.uint64(ROW_BITS + 1)
+_SIEVE_BITS = 17
 
 
 class Locks(NamedTuple):
@@ -87,6 +88,8 @@ class Ledger:
         self._exclusive = locks.resources[exclusive], held_by[exclusive]
         self._shared = locks.resources[~exclusive], held_by[~exclusive]
         self._batch_of = batch_of
+        self._taken = np.zeros(1 << _SIEVE_BITS, bool)
+        self._taken[_sieve(self._exclusive[0])] = True
         self._contested = entries.shared_by_all(EXCLUSIVE)
         self._left_out = [
             (resource, rows)
@@ -96,9 +99,9 @@ class Ledger:
 
     def waits_for(self, earlier: "Ledger") -> Waits:
         for ours in (self._exclusive, *self._shared_with(earlier)):
-            yield from _distinct(*_meet(ours, earlier._exclusive, last=True))
+            yield from _distinct(*earlier._meet(*ours, last=True))
         for theirs in earlier._shared_with(self):
-            yield from _distinct(*reversed(_meet(theirs, self._exclusive, last=False)))
+            yield from _distinct(*reversed(self._meet(*theirs, last=False)))
 
     def _shared_with(self, other: "Ledger") -> Iterator[tuple[Vector, Vector]]:
         yield self._shared
@@ -107,17 +110,20 @@ class Ledger:
                 batches = np.unique(self._batch_of[rows])
                 yield spread(resource, len(batches)) << _LOW_BITS >> _LOW_BITS, batches
 
+    def _meet(self, wanted: Vector, batches: Vector, *, last: bool) -> tuple[Vector, Vector]:
+        """The batches of the locks that meet an exclusive one here, and its first or last batch."""
+        maybe = self._taken[_sieve(wanted)].nonzero()[0]
+        (resources, holders), wanted, batches = self._exclusive, wanted[maybe], batches[maybe]
+        if not len(maybe):
+            return batches, holders[:0]
+        at = resources.searchsorted(wanted, "right") - 1 if last else resources.searchsorted(wanted)
+        found = resources.take(at, mode="clip") == wanted
+        return batches[found], holders[at[found]]
 
-def _meet(
-    locks: tuple[Vector, Vector], exclusive: tuple[Vector, Vector], *, last: bool
-) -> tuple[Vector, Vector]:
-    """The batches of the locks that conflict, and the first or last batch each conflicts with."""
-    (wanted, batches), (resources, holders) = locks, exclusive
-    if not len(resources) or not len(wanted):
-        return batches[:0], holders[:0]
-    at = resources.searchsorted(wanted, "right") - 1 if last else resources.searchsorted(wanted)
-    found = resources.take(at, mode="clip") == wanted
-    return batches[found], holders[at[found]]
+
+def _sieve(resources: Vector) -> Vector:
+    """Their leading bits. Most locks meet none, and a table of these says so without a search."""
+    return resources.view(np.int64) >> (63 - ROW_BITS - _SIEVE_BITS)
 
 
 def _distinct(later: Vector, earlier: Vector) -> Waits:
