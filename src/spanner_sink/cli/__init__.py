@@ -1,5 +1,7 @@
 """The `spanner-sink` command. Each subcommand imports Arrow, gRPC or Flink only once it runs."""
 
+import gc
+import os
 import sys
 import warnings
 from typing import Annotated
@@ -69,9 +71,22 @@ class _NoPandas:
             raise ModuleNotFoundError(name=name)
 
 
+def _tune_for_files() -> None:
+    """Choices that are a program's to make, and not a library's."""
+    sys.meta_path.insert(0, _NoPandas)
+    # numpy's idle threads would spin as they start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)
+    import pyarrow as pa
+
+    from spanner_sink.encoding.arrays import POOL
+
+    pa.set_memory_pool(POOL or pa.default_memory_pool())
+
+
 def main() -> None:
     # Google's libraries warn of the old grpcio that Flink pins, which the user cannot change.
     warnings.filterwarnings("ignore", category=FutureWarning, module="google")
     if sys.argv[1:2] in (["load"], ["schema"], ["replay"]):
-        sys.meta_path.insert(0, _NoPandas)
+        _tune_for_files()
     run(sys.argv[1:])

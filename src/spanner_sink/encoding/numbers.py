@@ -145,7 +145,7 @@ def parse_floats(values: pa.Array, reject: Reject) -> tuple[pa.Array, pa.Array]:
 
 def to_float64(values: pa.Array, reject: Reject) -> pa.Array:
     if pa.types.is_floating(values.type):
-        return values if values.type == pa.float64() else values.cast(pa.float64())
+        return pc.cast(values, pa.float64(), memory_pool=arrays.POOL)
     if pa.types.is_integer(values.type):
         floats = values.cast(pa.float64(), safe=False)
         large = abs(arrays.raw(floats, np.float64)) >= _WHOLE_IN_A_DOUBLE
