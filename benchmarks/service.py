@@ -5,6 +5,7 @@ It shares the machine with the client, so the workloads' rows are never parsed. 
 """
 
 import asyncio
+import gc
 import json
 import random
 import sys
@@ -16,6 +17,7 @@ from itertools import count
 from typing import Any
 
 import grpc
+import uvloop
 
 from benchmarks import outline, server, workloads
 from spanner_sink.testing.client import Client
@@ -257,10 +259,11 @@ async def _serve() -> None:
     listener = grpc.aio.server(handlers=[_Spanner()], options=server.CHANNEL_OPTIONS)
     port = listener.add_insecure_port("127.0.0.1:0")
     await listener.start()
+    gc.freeze()
     print(json.dumps([f"127.0.0.1:{port}", _DATABASE]), flush=True)
     await asyncio.to_thread(sys.stdin.read)
     await listener.stop(None)
 
 
 if __name__ == "__main__":
-    asyncio.run(_serve())
+    uvloop.run(_serve())
