@@ -58,7 +58,7 @@ def table_stage(
     if schema:
         target.check(schema)
     route_by, route = table_route(settings, target, schema)
-    opener = partial(WriteRows, settings, target, emit_refused)
+    opener = partial(WriteRows, settings, target, (route_by, route), emit_refused)
     return stage(settings, opener, target.table, dumps) | {
         "columns": [names.index(field.name) for field in target.fields],
         "layouts": [field.layout for field in target.fields],

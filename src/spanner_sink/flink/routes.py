@@ -16,15 +16,15 @@ from spanner_sink.mutation import Operation
 from spanner_sink.replication import holds, routing
 from spanner_sink.schema import Schema
 
+Route = tuple[tuple[str, ...], int | None]
+"""The fields whose hash is a row's route, or else the route that all rows take, if any."""
+
 
 def route_of(key: bytes) -> int:
     return zlib.crc32(key) % ROUTES
 
 
-def table_route(
-    settings: SinkSettings, target: Target, schema: Schema | None
-) -> tuple[tuple[str, ...], int | None]:
-    """The fields whose hash is a row's route, or else the route that all rows take, if any."""
+def table_route(settings: SinkSettings, target: Target, schema: Schema | None) -> Route:
     may_hold = schema is None or holds(schema, target.table)
     if settings.exactly_once and (may_hold or target.operation is Operation.UPDATE):
         return (), 0

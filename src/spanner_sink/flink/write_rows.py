@@ -6,7 +6,7 @@ from spanner_sink.flink.changes import Rows
 from spanner_sink.flink.columns import read_batch
 from spanner_sink.flink.pipe import Kind
 from spanner_sink.flink.retractions import Retractions
-from spanner_sink.flink.routes import table_route
+from spanner_sink.flink.routes import Route, table_route
 from spanner_sink.flink.settings import SinkSettings, read_schema
 from spanner_sink.flink.target import Target
 from spanner_sink.flink.task import Subtask
@@ -19,18 +19,24 @@ _log = logging.getLogger(__name__)
 
 class WriteRows(Writing):
     def __init__(
-        self, settings: SinkSettings, target: Target, emit_refused: bool, subtask: Subtask
+        self,
+        settings: SinkSettings,
+        target: Target,
+        planned: Route,
+        emit_refused: bool,
+        subtask: Subtask,
     ) -> None:
         super().__init__(settings, emit_refused, subtask)
         self._target = target
         self._schema = schema = read_schema(self.writer.client, target.table)
         hold = self.writer.hold
         target.check(schema)
-        routed = table_route(settings, target, schema if settings.preflight else None)
-        if subtask.parallelism > 1 and routed != table_route(settings, target, schema):
+        spread = subtask.parallelism > 1 and planned[1] is None
+        if spread and planned != table_route(settings, target, schema):
             _log.warning(
-                "Some rows of %s may have to commit together, but without preflight they can "
-                "reach different subtasks. Turn it on, or set the sink's parallelism to 1",
+                "Some rows of %s may have to commit together, but they can reach different "
+                "subtasks, as the job was planned without this schema. Let the client read it "
+                "(preflight), or set the sink's parallelism to 1",
                 target.table,
             )
         at_once = hold.cascade is Cascade.AT_ONCE or not hold.timeout
