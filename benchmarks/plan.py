@@ -184,7 +184,10 @@ def _flink_jobs() -> Iterator[tuple[str, Case]]:
     stream = _flink("flink-datastream", "flink.datastream", share=0.3)
     defaults = _flink("java/defaults", "flink.java", share=0.05)
     case = Case("Flink, 8 columns, one subtask", "sequential", 1_200_000, [*table, stream])
-    yield "flink", replace(case, more=[defaults])
+    # Staged rows arrive a checkpoint at a time, so this pair runs for several.
+    long = _flink("flink-sql/long", "flink.sql", share=8)
+    once = _variant(long, "exactly-once", **{"sink.delivery-guarantee": "exactly-once"})
+    yield "flink", replace(case, more=[defaults, long, once])
     yield "flink-0ms", replace(case, contenders=table, latencies=(0,))
 
 

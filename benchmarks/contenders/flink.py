@@ -9,6 +9,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from pyflink.common import Configuration, Types, WatermarkStrategy
@@ -49,6 +51,7 @@ def _job(attach: Callable[..., None]) -> Callable[..., Any]:
         def run(rows: int) -> None:
             config = Configuration()
             config.set_string("restart-strategy.type", "none")
+            config.set_string("execution.checkpointing.dir", Path(checkpoints).as_uri())
             # No key comes twice, so neither sink needs Flink to keep the rows in state.
             config.set_string("table.exec.sink.require-on-conflict", "false")
             config.set_string("table.exec.sink.upsert-materialize", "NONE")
@@ -62,7 +65,8 @@ def _job(attach: Callable[..., None]) -> Callable[..., Any]:
             t_env.create_temporary_view("numbers", numbers)
             attach(env, t_env, target, settings)
 
-        yield run
+        with TemporaryDirectory() as checkpoints:
+            yield run
 
     return connect
 
