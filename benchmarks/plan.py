@@ -108,7 +108,7 @@ def _patterns() -> Iterator[tuple[str, Case]]:
         Contender("write", "ours.write", "sparse_dicts"),
         Contender("google/dicts", "google.dicts", "sparse_dicts"),
     ]
-    yield "sparse", Case("Dicts that omit their NULLs", "events", 40_000, sparse)
+    yield "sparse", _of("sparse", sparse)
     groups = [
         Contender("submit", "ours.submit", "pairs"),
         Contender("google/groups", "google.groups", "pairs", share=0.2),

@@ -171,6 +171,13 @@ def events(rows: int) -> Tables:
     return {"Events": pa.table(columns)}
 
 
+def profiles(rows: int) -> Tables:
+    """So many optional columns that few rows have the same ones."""
+    rng, kinds = _rng(), _orders(np.arange(rows)).columns
+    optional = (pc.if_else(rng.random(rows) < 0.5, None, kinds[1 + i % 7]) for i in range(20))
+    return {"Profiles": pa.table({"Id": kinds[0]} | {f"C{i}": c for i, c in enumerate(optional)})}
+
+
 def vectors(rows: int) -> Tables:
     ends = pa.array(np.arange(rows + 1) * 384, pa.int32())
     embedding = pa.ListArray.from_arrays(ends, _rng().random(rows * 384, np.float32))
@@ -253,6 +260,7 @@ WORKLOADS = {
         250_000,
         {"Events": ") PRIMARY KEY (Device, PlacedAt, Id)"},
     ),
+    "sparse": Workload("Dicts that omit their NULLs", profiles, 20_000),
     "vectors": Workload("Vectors of 384 floats", vectors, 20_000),
     "unique": Workload(
         "4 columns under a unique index",
