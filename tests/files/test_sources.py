@@ -16,6 +16,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from tests.files.support import (
     COMMAND,
@@ -87,6 +88,14 @@ def test_damaged_column_names_are_an_error(db, name):
 
 def test_an_archive_must_hold_one_file(db):
     assert "holds 2 files" in db.load({"items.csv.zip": as_zip("a", "b")}, code=1).err
+
+
+def test_a_parquet_footer_that_counts_no_rows(db):
+    # In Thrift: the file's count of three, and then the start of its list of row groups.
+    data = as_parquet(pa.table({"Id": [1, 2, 3]})).replace(b"\x16\x06\x19\x1c", b"\x16\x00\x19\x1c")
+    assert parquet.read_metadata(io.BytesIO(data)).num_rows == 0
+    db.load({"items.parquet": data})
+    assert db.rows("Items", "Id") == [(1,), (2,), (3,)]
 
 
 def test_typed_columns_arrive_exactly_and_refusals_name_their_row(db):
