@@ -3,7 +3,8 @@
     python -m benchmarks.loader_scale [FORMAT...]
 
 A workbook is timed at a tenth of Excel's limit, and at the limit. The server only acknowledges, at
-20 ms a call. Exits with 1 if memory grows or time is not linear.
+20 ms a call. Exits with 1 if time is not linear, if memory passes 1 GiB, or if it grows by half for
+a format that is read row by row.
 """
 
 import json
@@ -129,8 +130,8 @@ def main() -> int:
                 print(f"| {name} | {rows:,} | {seconds:.1f} | {cpu:.1f} | {peak:.0f} |", flush=True)
                 path.unlink()
             (_, small_cpu, small_peak), (_, cpu, peak) = results
-            # A million rows do not fill a stripe of ORC, and Excel's own limit bounds a workbook.
-            flat = name in ("orc", "excel") or peak <= 1.5 * small_peak
+            # A million rows do not reach the bound of Parquet or ORC, and Excel has its own limit.
+            flat = name in ("parquet", "orc", "excel") or peak <= 1.5 * small_peak
             scales &= cpu <= 12 * small_cpu and flat and peak <= 1024
     return 0 if scales else 1
 

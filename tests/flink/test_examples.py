@@ -57,6 +57,7 @@ def test_the_debezium_example(local_spanner, command, monkeypatch, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_the_nycflights_example(capsys):
     example("nycflights.py")("embedded")
     assert capsys.readouterr().out.splitlines()[1:] == [

@@ -187,6 +187,7 @@ def test_only_the_path_of_a_key_file_enters_the_job_graph(env, t_env, tmp_path, 
     assert pickle.loads(pickle.dumps(sink)) == sink
 
 
+@pytest.mark.slow
 def test_a_thousand_columns_and_values_larger_than_a_batch(env, t_env, local_spanner):
     ddl = ", ".join(f"c{n} {'TIMESTAMP' if n % 2 else 'INT64'}" for n in range(1000))
     local = local_spanner(
